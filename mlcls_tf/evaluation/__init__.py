@@ -1,0 +1,1 @@
+"""From scores to metrics, thresholds and the report."""

@@ -1,0 +1,1 @@
+"""Trunks, the classifier and the annotator."""

@@ -1,0 +1,1 @@
+"""The loop, its losses and the stages that it runs."""

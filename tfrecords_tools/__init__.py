@@ -1,0 +1,1 @@
+"""From labelled photos, in the forms that people bring them, to TFRecords."""
