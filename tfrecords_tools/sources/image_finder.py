@@ -1,0 +1,130 @@
+"""Matching the image names in annotations to files."""
+
+import collections
+import functools
+import os
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from tfrecords_tools.findings import Findings
+from tfrecords_tools.sources.listing import is_image, walk
+from tfrecords_tools.sources.split_names import split_named_by
+
+
+def portable(name: str) -> str:
+    """An image's name with forward slashes only, whichever system wrote it."""
+    return str(PurePosixPath(name.strip().replace("\\", "/")))
+
+
+def folded(text: str) -> str:
+    """What the spellings of one name share, across case and the encodings of accents."""
+    return unicodedata.normalize("NFC", text.strip()).casefold()
+
+
+class ImageFinder:
+    """Finds images below `root` by a path that may be stale, or by an id without extension."""
+
+    def __init__(self, root: Path, findings: Findings) -> None:
+        self._root, self._findings = root, findings
+        self._used: dict[Path, tuple[str, bool]] = {}  # The name asked for, and if it was exact.
+        self._matches = functools.cache(self._match)
+
+    def find(self, name: str, folders: Sequence[Path], split: str, where: str) -> Path | None:
+        """The image called `name`, or None after noting the problem at `where`.
+
+        Args:
+            name: As the annotation gives it.
+            folders: Where such a name would start from, likeliest first.
+            split: Decides between files of one name in several splits' folders.
+        """
+        clean = portable(name)
+        candidates = (folder / clean for folder in folders)
+        # Unlike Path.is_file, this answers False for a name that no file could have.
+        exact = next(filter(os.path.isfile, candidates), None)
+        matches = [Path(os.path.normpath(exact))] if exact else self._matches(clean, split)
+        if not matches:
+            self._findings.problem(
+                where, f"no image {name!r} in {self._root}. Add the file or correct the name."
+            )
+            return None
+        if len(matches) > 1:
+            self._findings.problem(
+                where, f"{name!r} could be {matches[0]} or {matches[1]}. Give its path in full."
+            )
+            return None
+        path = matches[0]
+        rival, rival_exact = self._used.setdefault(path, (clean, bool(exact)))
+        if not (exact and rival_exact) and _in_different_folders(clean, rival):
+            self._findings.problem(
+                where, f"{name!r} and {rival!r} both lead to {path}. Add the missing image."
+            )
+            return None
+        if not exact or "\\" in name:
+            self._findings.repair("image found under a different path", name)
+        return path
+
+    def count_unused(self, *, everywhere: bool) -> None:
+        """Names the images never asked for: all below the root, or those beside a used one."""
+        if everywhere:
+            images = self._images
+        else:
+            folders = sorted({path.parent for path in self._used})
+            beside = (path for folder in folders for path in sorted(folder.iterdir()))
+            images = [path for path in beside if is_image(path) and not path.name.startswith(".")]
+        for path in images:
+            if path not in self._used:
+                self._findings.repair("image that no annotation names, left out", path)
+
+    @functools.cached_property
+    def _images(self) -> list[Path]:
+        return [Path(os.path.normpath(path)) for path in walk(self._root) if is_image(path)]
+
+    @functools.cached_property
+    def _below_root(self) -> dict[Path, tuple[str, ...]]:
+        depth = len(Path(os.path.normpath(self._root)).parts)
+        return {path: tuple(map(folded, path.parts[depth:])) for path in self._images}
+
+    @functools.cached_property
+    def _by_ending(self) -> dict[tuple[str, ...], list[Path]]:
+        """Each image under every ending of its path, with and without the extension."""
+        index = collections.defaultdict(list)
+        for path, (*folders, name) in self._below_root.items():
+            for start in range(len(folders) + 1):
+                for last in (name, folded(path.stem)):
+                    index[(*folders[start:], last)].append(path)
+        return dict(index)
+
+    @functools.cached_property
+    def _folder_names(self) -> set[str]:
+        return {name for parts in self._below_root.values() for name in parts[:-1]}
+
+    @functools.cached_property
+    def _split_of(self) -> dict[Path, str | None]:
+        return {path: split_named_by(parts[:-1]) for path, parts in self._below_root.items()}
+
+    @functools.cached_property
+    def _splits_with_folders(self) -> set[str | None]:
+        return set(self._split_of.values())
+
+    def _match(self, name: str, split: str) -> list[Path]:
+        """The images that share the longest ending with `name`."""
+        parts = tuple(map(folded, name.split("/")))
+        endings = (parts[start:] for start in range(len(parts)))
+        ending = next((ending for ending in endings if ending in self._by_ending), ())
+        matches = self._by_ending.get(ending, [])
+        if len(ending) > 1:
+            return matches
+        # A namesake in another folder of this export is another photo.
+        if len(parts) > 1 and parts[-2] in self._folder_names:
+            matches = [path for path in matches if parts[-2] in self._below_root[path]]
+        if split in self._splits_with_folders:
+            own = [path for path in matches if self._split_of[path] == split]
+            matches = own or [path for path in matches if self._split_of[path] is None]
+        return matches
+
+
+def _in_different_folders(first: str, second: str) -> bool:
+    """Whether the folders nearest the two files disagree, as far as both names give them."""
+    folders = [reversed(folded(name).split("/")[:-1]) for name in (first, second)]
+    return any(one != other for one, other in zip(*folders, strict=False))
