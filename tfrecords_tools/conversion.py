@@ -1,0 +1,134 @@
+"""From flags to finished records, converting only when that is needed."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfrecords_tools import cli, files, manifest, summary
+from tfrecords_tools.annotated import Dataset
+from tfrecords_tools.errors import UserError
+from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.origin import Origin, stamp, unpack_all
+from tfrecords_tools.vocabulary import Vocabulary
+from tfrecords_tools.writing import write_shards
+
+_STAGED_NAME = ".staged"
+_UNPACKED_NAME = ".partial-unpacked"
+_IGNORED_NAMES = (files.LOCK_NAME, _STAGED_NAME, ".DS_Store", "lost+found")
+
+
+def ensure_records(options: SourceOptions) -> Path:
+    """The folder of the records that `options` name, made first if they are absent or stale."""
+    if options.records_dir:
+        folder = cli.path_of(options.records_dir)
+    else:
+        folder = Origin.of(options).default_records_dir()
+    existing = manifest.load(folder) if manifest.is_finished(folder) else None
+    if existing and not options.source:
+        existing.check_shards(folder)
+        print(f"Records: {folder}", flush=True)
+        return folder
+    if existing and options.format is None:
+        options = dataclasses.replace(_source_options(options), format=existing.format)
+    origin = Origin.of(options)
+    _check_may_write(folder, origin)
+
+    packed = origin.packed_files(options)
+    dataset = None if packed else origin.read(Path(origin.source), options)
+    current = stamp(packed if dataset is None else _files_of(dataset), options)
+    if existing and existing.stamp == current and _is_whole(existing, folder, dataset):
+        print(f"Records: {folder} (up to date)", flush=True)
+        return folder
+
+    with files.locked(folder):
+        _check_may_write(folder, origin)  # Another process may have been here in the meantime.
+        files.remove_partials(folder)
+        files.remove(folder / _STAGED_NAME)
+        print(f"Converting {origin.source}{' again' if existing else ''}", flush=True)
+        with files.replacing(folder / _STAGED_NAME) as scratch:
+            scratch.mkdir()
+            if dataset is None:
+                with _unpacked(packed, folder / _UNPACKED_NAME, origin, options) as dataset:
+                    report = _write(dataset, scratch, origin, current, folder / _UNPACKED_NAME)
+            else:
+                report = _write(dataset, scratch, origin, current, folder / _UNPACKED_NAME)
+        _publish(folder / _STAGED_NAME, folder)
+    print(f"Records: {folder}\n{report}\n  details: {folder / summary.SUMMARY_NAME}", flush=True)
+    return folder
+
+
+def _source_options(options: SourceOptions) -> SourceOptions:
+    names = (field.name for field in dataclasses.fields(SourceOptions))
+    return SourceOptions(**{name: getattr(options, name) for name in names})
+
+
+def _check_may_write(folder: Path, origin: Origin) -> None:
+    if manifest.is_finished(folder):
+        made = manifest.load(folder)
+        if Origin(made.format, made.source) != origin:
+            raise UserError(
+                f"{folder} holds the records of another source, {made.source} ({made.format}), "
+                f"not of {origin.source} ({origin.format}). Pass another --records_dir, or leave "
+                "out --source to use them."
+            )
+    elif folder.is_dir() and not manifest.is_ours(folder):
+        for path in folder.iterdir():
+            if path.name not in _IGNORED_NAMES and not path.name.startswith(".partial-"):
+                raise UserError(
+                    f"{folder} holds no records, but other files such as {path.name}. "
+                    "Pass a new or empty folder as --records_dir."
+                )
+    elif folder.is_file():
+        raise UserError(f"{folder} is a file. Pass a new or empty folder as --records_dir.")
+
+
+def _files_of(dataset: Dataset) -> list[Path]:
+    images = dataset.images if isinstance(dataset.images, Sequence) else ()
+    return [*dataset.files, *(image.image for image in images if isinstance(image.image, Path))]
+
+
+def _is_whole(existing: manifest.Manifest, folder: Path, dataset: Dataset | None) -> bool:
+    try:
+        existing.check_shards(folder)
+    except UserError:
+        return False
+    return dataset is None or not dataset.findings.problems
+
+
+@contextlib.contextmanager
+def _unpacked(
+    packed: list[Path], scratch: Path, origin: Origin, options: SourceOptions
+) -> Iterator[Dataset]:
+    """The dataset in the archives. Errors name its files by the source, not by `scratch`."""
+    try:
+        yield origin.read(unpack_all(packed, scratch.resolve()), options)
+    except UserError as error:
+        raise UserError(str(error).replace(str(scratch.resolve()), origin.source)) from error
+    finally:
+        files.remove(scratch)
+
+
+def _write(dataset: Dataset, folder: Path, origin: Origin, current: str, unpacked: Path) -> str:
+    """Writes whole records into `folder`, and returns their description."""
+    vocabulary = Vocabulary(dataset)
+    splits, counts = write_shards(dataset, vocabulary, folder)
+    prefix = str(unpacked.resolve())
+    for repair in counts["repairs"].values():
+        repair["where"] = [place.replace(prefix, origin.source) for place in repair["where"]]
+    (folder / summary.SUMMARY_NAME).write_text(json.dumps(counts, indent=1), encoding="utf-8")
+    made = manifest.Manifest(vocabulary.classes, splits, origin.format, origin.source, current)
+    manifest.save(made, folder)
+    return summary.describe(counts)
+
+
+def _publish(staged: Path, folder: Path) -> None:
+    """Swaps the new records in. Stopped at any point, it leaves `folder` unfinished and ours."""
+    (folder / manifest.INFO_NAME).unlink(missing_ok=True)
+    (staged / manifest.METADATA_NAME).replace(folder / manifest.METADATA_NAME)
+    for shard in list(folder.glob(manifest.SHARD_PATTERN)):
+        shard.unlink()
+    for path in sorted(staged.iterdir(), key=lambda path: path.name == manifest.INFO_NAME):
+        path.replace(folder / path.name)
+    staged.rmdir()

@@ -1,0 +1,17 @@
+"""Converts labelled images into sharded TFRecords, with a summary of counts and repairs.
+
+python -m tfrecords_tools.convert --format=voc --source=VOCdevkit/VOC2007 --records_dir=records
+"""
+
+from tfrecords_tools import cli
+from tfrecords_tools.options import SourceOptions
+
+
+def main(options: SourceOptions) -> None:
+    from tfrecords_tools.conversion import ensure_records
+
+    ensure_records(options)
+
+
+if __name__ == "__main__":
+    cli.run(SourceOptions, main)

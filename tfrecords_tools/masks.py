@@ -1,0 +1,45 @@
+"""Rasterizing boxes: per class, the sum of its instances' binary masks."""
+
+import io
+import zlib
+
+import numpy as np
+from PIL import Image
+
+# Corners are float32 fractions, so one on a pixel's centre may land a hair to either side of it.
+_TIE = 1e-3
+
+
+def rasterize(corners: np.ndarray, height: int, width: int) -> np.ndarray:
+    """uint8 [height, width]: how many boxes cover each pixel's centre, up to 255.
+
+    Args:
+        corners: float [K, 4]: xmin, ymin, xmax, ymax as fractions. A box that covers no centre
+            gets the pixel at its own, so that it never vanishes.
+        height: Of the mask.
+        width: Of the mask.
+    """
+    mask = np.zeros((height, width), np.uint8)
+    for count, (xmin, ymin, xmax, ymax) in enumerate(corners.tolist()):
+        region = mask[_span(ymin, ymax, height), _span(xmin, xmax, width)]
+        region += 1 if count < 255 else region < 255
+    return mask
+
+
+def encode_masks(boxes: np.ndarray, height: int, width: int) -> dict[int, bytes]:
+    """A grey PNG for each class in `boxes` (float32 [K, 6], as in a record), by ascending class."""
+    masks = {}
+    for label in sorted(set(boxes[:, 0].tolist())):
+        mask = rasterize(boxes[boxes[:, 0] == label, 1:5], height, width)
+        file = io.BytesIO()
+        Image.fromarray(mask).save(file, "PNG", compress_type=zlib.Z_RLE)
+        masks[int(label)] = file.getvalue()
+    return masks
+
+
+def _span(low: float, high: float, length: int) -> slice:
+    start, stop = (int(edge * length + 0.5 - _TIE) for edge in (low, high))
+    if start < stop:
+        return slice(start, stop)
+    middle = min(int((low + high) / 2 * length), length - 1)
+    return slice(middle, middle + 1)

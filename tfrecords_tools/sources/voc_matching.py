@@ -1,0 +1,98 @@
+"""Which image a VOC XML file, or a line of a list, is about."""
+
+import collections
+import os
+import unicodedata
+from pathlib import Path, PurePath, PureWindowsPath
+
+from tfrecords_tools.findings import Findings
+from tfrecords_tools.sources.listing import is_image
+
+# Folders that say what kind of file they hold, not which image.
+_ROLES = frozenset({"annotations", "jpegimages", "images", "img", "imgs", "labels", "xml", "xmls"})
+
+
+class ImageIndex:
+    """Finds images by name, whatever its case or form of accents."""
+
+    def __init__(self, images: list[Path]) -> None:
+        self._by_stem = collections.defaultdict(list)
+        for image in images:
+            self._by_stem[_fold(image.stem)].append(image)
+
+    def named(self, name: str) -> list[Path]:
+        """The images called `name`, which may lack its extension or have the wrong one."""
+        found = self._by_stem.get(_fold(name), [])
+        if not found and is_image(path := Path(name)):
+            found = self._by_stem.get(_fold(path.stem), [])
+            found = [image for image in found if _fold(image.name) == _fold(name)] or found
+        if len(found) > 1:
+            found = [image for image in found if name in (image.stem, image.name)] or found
+        return found
+
+    def listed(self, line: str) -> list[Path]:
+        """The images that a list's line may mean: an id or a path, with either slash."""
+        if "/" not in line and "\\" not in line:
+            return self.named(line)
+        path = PureWindowsPath(line)
+        return _nearest(path, self.named(path.name))
+
+
+def match(filenames: dict[Path, str], index: ImageIndex, findings: Findings) -> dict[Path, Path]:
+    """Each image's XML file, given the `<filename>` in each XML file.
+
+    The XML's own stem counts first, then the likeness of the folders, and `<filename>` last.
+    """
+    claims = collections.defaultdict(list)
+    for xml, filename in filenames.items():
+        found = index.named(xml.stem)
+        by_stem = bool(found)
+        found = _nearest(xml, found or index.listed(filename))
+        if len(found) > 1:
+            named = index.listed(filename)
+            found = [image for image in found if image in named] or found
+        if len(found) > 1:
+            names = " and ".join(map(str, found[:3]))
+            findings.problem(xml, f"it fits {names}. Put the right name in its <filename>.")
+        elif found:
+            claims[found[0]].append((by_stem, xml))
+        else:
+            findings.repair("XML without an image left out", xml)
+    matches = {}
+    for image, rivals in claims.items():
+        best = _nearest(image, [xml for by_stem, xml in rivals if by_stem])
+        if not best:
+            best = [xml for _, xml in rivals]
+            findings.repair("image found by <filename>", best[0])
+        if len(best) > 1:
+            findings.problem(image, f"{best[0]} and {best[1]} both describe it. Keep one.")
+        matches[image] = best[0]
+        for _, xml in rivals:
+            if xml not in best:
+                findings.repair("XML without an image left out", xml)
+    return matches
+
+
+def _nearest(path: PurePath, candidates: list[Path]) -> list[Path]:
+    """The candidates whose folders are most like those of `path`, from either end."""
+    if len(candidates) < 2:
+        return candidates
+    own = _folders(path)
+
+    def likeness(candidate: Path) -> tuple[bool, int, int]:
+        other = _folders(candidate)
+        shared = len(os.path.commonprefix([own, other]))
+        shared += len(os.path.commonprefix([own[::-1], other[::-1]]))
+        return own == other, shared, -len(other)
+
+    scores = [likeness(candidate) for candidate in candidates]
+    best = max(scores)
+    return [candidate for candidate, score in zip(candidates, scores, strict=True) if score == best]
+
+
+def _folders(path: PurePath) -> list[str]:
+    return [part for part in path.parts[:-1] if part.lower() not in _ROLES]
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
