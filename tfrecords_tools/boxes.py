@@ -15,7 +15,7 @@ _ROUNDING = 1e-4  # A corner this far outside was rounded by its tool, and is no
 def place_boxes(
     image: AnnotatedImage, stored: StoredImage, where: str, findings: Findings
 ) -> list[tuple[Box, Corners]]:
-    """Each box that covers some of the image, with its corners as fractions of the upright image."""
+    """Each box that covers some of the image, with its corners as fractions of it, upright."""
     if len(image.boxes) > limits.MAX_BOXES:
         findings.problem(where, f"more boxes than the limit of {limits.MAX_BOXES:,} in one image")
         return []
@@ -33,7 +33,7 @@ def place_boxes(
 def _frame(
     image: AnnotatedImage, stored: StoredImage, where: str, findings: Findings
 ) -> int | None:
-    """The EXIF orientation that the boxes have yet to go through; None if the size fits no frame."""
+    """The EXIF orientation that the boxes have yet to go through; None for a wrong size."""
     upright = stored.full_size
     unturned = upright[::-1] if stored.orientation >= 5 else upright
     if image.size not in (None, upright, unturned):

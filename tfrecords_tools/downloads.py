@@ -108,7 +108,7 @@ def _fetch(download: Download, target: Path) -> Path:
 
 
 def _complete(url: str, partial: Path, download: Download) -> None:
-    """Makes `partial` the whole file, going on from what an earlier attempt left if that is good."""
+    """Makes `partial` the whole file, going on from an earlier attempt if that is sound."""
     resumed = partial.exists()
     _transfer(url, partial)
     if not _matches(partial, download):

@@ -18,7 +18,7 @@ _ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9A-Za-z]+(\.\w+)?")
 
 
 def to_record(image: AnnotatedImage, vocabulary: Vocabulary, findings: Findings) -> Record | None:
-    """The record of `image`, or None if it cannot be read. Repairs and problems go to `findings`."""
+    """The record of `image`, or None if it cannot be read. What is amiss goes to `findings`."""
     file = image.image
     name = str(file) if isinstance(file, Path) else f"{image.split}/{image.source_id}"
     filename = file.name if isinstance(file, Path) else PurePosixPath(image.source_id).name

@@ -1,10 +1,9 @@
 """Rasterizing boxes: per class, the sum of its instances' binary masks."""
 
-import io
-import zlib
+import struct
 
 import numpy as np
-from PIL import Image
+from isal import isal_zlib
 
 # Corners are float32 fractions, so one on a pixel's centre may land a hair to either side of it.
 _TIE = 1e-3
@@ -31,10 +30,26 @@ def encode_masks(boxes: np.ndarray, height: int, width: int) -> dict[int, bytes]
     masks = {}
     for label in sorted(set(boxes[:, 0].tolist())):
         mask = rasterize(boxes[boxes[:, 0] == label, 1:5], height, width)
-        file = io.BytesIO()
-        Image.fromarray(mask).save(file, "PNG", compress_type=zlib.Z_RLE)
-        masks[int(label)] = file.getvalue()
+        masks[int(label)] = _to_png(mask)
     return masks
+
+
+def _to_png(mask: np.ndarray) -> bytes:
+    """Pillow tries every filter on every row, which takes a third of a whole conversion."""
+    height, width = mask.shape
+    rows = np.empty((height, 1 + width), np.uint8)
+    rows[:, 0] = 2  # The filter that stores a row's difference from the one above.
+    rows[0, 1:] = mask[0]
+    np.subtract(mask[1:], mask[:-1], out=rows[1:, 1:])
+    chunks = (
+        b"IHDR" + struct.pack(">IIB4x", width, height, 8),
+        b"IDAT" + isal_zlib.compress(rows.data, 1),
+        b"IEND",
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk))
+        for chunk in chunks
+    )
 
 
 def _span(low: float, high: float, length: int) -> slice:

@@ -1,7 +1,6 @@
 """Which image a VOC XML file, or a line of a list, is about."""
 
 import collections
-import os
 import unicodedata
 from pathlib import Path, PurePath, PureWindowsPath
 
@@ -81,13 +80,18 @@ def _nearest(path: PurePath, candidates: list[Path]) -> list[Path]:
 
     def likeness(candidate: Path) -> tuple[bool, int, int]:
         other = _folders(candidate)
-        shared = len(os.path.commonprefix([own, other]))
-        shared += len(os.path.commonprefix([own[::-1], other[::-1]]))
+        shared = _shared(own, other) + _shared(own[::-1], other[::-1])
         return own == other, shared, -len(other)
 
     scores = [likeness(candidate) for candidate in candidates]
     best = max(scores)
     return [candidate for candidate, score in zip(candidates, scores, strict=True) if score == best]
+
+
+def _shared(first: list[str], second: list[str]) -> int:
+    """How many leading parts are the same."""
+    same = [a == b for a, b in zip(first, second, strict=False)]
+    return [*same, False].index(False)
 
 
 def _folders(path: PurePath) -> list[str]:
