@@ -51,7 +51,7 @@ class Decision:
             raise UserError("The model's scores are NaN. Train again with a lower learning rate.")
         histogram = Histogram.of(logits, states)
         slope, bias = fit_calibration(histogram)
-        return cls(slope, bias, sigmoid(slope * fit_thresholds(histogram, slope, bias) + bias))
+        return cls(slope, bias, sigmoid(slope * fit_thresholds(histogram, slope) + bias))
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
         """float64 [..., C], from 0 to 1. In float32 the surest would tie at 1."""

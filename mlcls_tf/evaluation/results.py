@@ -12,7 +12,7 @@ import pyarrow.csv
 from PIL import Image
 
 from mlcls_tf import text
-from mlcls_tf.evaluation import voc_results
+from mlcls_tf.evaluation import report, voc_results
 from mlcls_tf.evaluation.decision import Decision
 from mlcls_tf.evaluation.scored import Scored
 from mlcls_tf.evaluation.summary import MODEL_NAMES, Verdicts, summarise
@@ -55,6 +55,8 @@ def write_results(
         archive = folder / voc_results.ARCHIVE_NAME
         voc_results.write_archive(archive, scored.ids, scored.classes, verdicts.scores)
     files.write_text(folder / "metrics.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    page = report.render(folder.name, scored, verdicts, summary, picture, maps)
+    files.write_text(folder / "report.html", page)
     return summary
 
 

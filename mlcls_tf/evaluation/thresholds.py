@@ -7,14 +7,13 @@ from mlcls_tf.evaluation.histogram import BINS, Histogram
 from mlcls_tf.evaluation.metrics import ratio
 
 # In calibrated logits, which mean the same whatever the scale of the model's own.
-_BLUR = 0.25  # The width of the soft step that stands in for a threshold.
+_BLUR = 0.2  # The width of the soft step that stands in for a threshold.
 _OFFSET_SPREAD = 0.7  # Prior deviation of a class's threshold from the common one.
 _TILT_SPREAD = 0.3  # Prior deviation of the common threshold's change per unit of log frequency.
-_EXPECTED = 0.5
 
 
-def fit_thresholds(histogram: Histogram, slope: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """float64 [C], in the model's own logits, given the calibration's slope [C] and bias [C].
+def fit_thresholds(histogram: Histogram, slope: np.ndarray) -> np.ndarray:
+    """float64 [C], in the model's own logits, given the calibration's slope [C].
 
     The common threshold is a line in log frequency through the model's own logits. One on
     probabilities would starve rare classes, whose best threshold is far lower.
@@ -24,7 +23,7 @@ def fit_thresholds(histogram: Histogram, slope: np.ndarray, bias: np.ndarray) ->
     """
     grid, commonness = histogram.grid, histogram.commonness
     unit = min(1 / float(np.median(slope)), float(grid.std()) / 2)
-    f1 = _smooth_f1(histogram, slope, bias, _BLUR * unit)
+    f1 = _smooth_f1(histogram, _BLUR * unit)
     positives = histogram.positives.sum(1)
     seen = positives > 0
 
@@ -49,15 +48,12 @@ def fit_thresholds(histogram: Histogram, slope: np.ndarray, bias: np.ndarray) ->
     return _softmax(2 * positives[:, None] * f1 - distance**2 / 2) @ grid
 
 
-def _smooth_f1(
-    histogram: Histogram, slope: np.ndarray, bias: np.ndarray, blur: float
-) -> np.ndarray:
-    """[C, BINS]: F1 at each grid point, from labels mixed with what the calibration expects."""
-    grid, cells = histogram.grid, histogram.positives + histogram.negatives
-    expected = cells * sigmoid(np.outer(slope, grid) + bias[:, None])
-    positives = (1 - _EXPECTED) * histogram.positives + _EXPECTED * expected
+def _smooth_f1(histogram: Histogram, blur: float) -> np.ndarray:
+    """[C, BINS]: F1 with a soft threshold, `blur` wide, at each grid point."""
+    grid, positives = histogram.grid, histogram.positives
     passes = sigmoid((grid[:, None] - grid) / blur)
-    return ratio(2 * positives @ passes, cells @ passes + positives.sum(1, keepdims=True), 0)
+    predicted = (positives + histogram.negatives) @ passes
+    return ratio(2 * positives @ passes, predicted + positives.sum(1, keepdims=True), 0)
 
 
 def _softmax(values: np.ndarray) -> np.ndarray:
