@@ -1,10 +1,10 @@
 """From flags to finished records, converting only when that is needed."""
 
-import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tfrecords_tools import cli, files, manifest, summary
 from tfrecords_tools.annotated import Dataset
@@ -31,7 +31,7 @@ def ensure_records(options: SourceOptions) -> Path:
         print(f"Records: {folder}", flush=True)
         return folder
     if existing and options.format is None:
-        options = dataclasses.replace(_source_options(options), format=existing.format)
+        options = dataclasses.replace(options, format=existing.format)
     origin = Origin.of(options)
     _check_may_write(folder, origin)
 
@@ -47,21 +47,19 @@ def ensure_records(options: SourceOptions) -> Path:
         files.remove_partials(folder)
         files.remove(folder / _STAGED_NAME)
         print(f"Converting {origin.source}{' again' if existing else ''}", flush=True)
-        with files.replacing(folder / _STAGED_NAME) as scratch:
-            scratch.mkdir()
-            if dataset is None:
-                with _unpacked(packed, folder / _UNPACKED_NAME, origin, options) as dataset:
-                    report = _write(dataset, scratch, origin, current, folder / _UNPACKED_NAME)
-            else:
-                report = _write(dataset, scratch, origin, current, folder / _UNPACKED_NAME)
+        unpacked = folder.resolve() / _UNPACKED_NAME
+        try:
+            with files.replacing(folder / _STAGED_NAME) as scratch:
+                dataset = dataset or origin.read(unpack_all(packed, unpacked), options)
+                counts = _write(dataset, scratch, origin, current, unpacked)
+        except UserError as error:  # Users know a file by its archive, not by our scratch folder.
+            raise UserError(str(error).replace(str(unpacked), origin.source)) from error
+        finally:
+            files.remove(unpacked)
         _publish(folder / _STAGED_NAME, folder)
-    print(f"Records: {folder}\n{report}\n  details: {folder / summary.SUMMARY_NAME}", flush=True)
+    details = f"  details: {folder / summary.SUMMARY_NAME}"
+    print(f"Records: {folder}", summary.describe(counts), details, sep="\n", flush=True)
     return folder
-
-
-def _source_options(options: SourceOptions) -> SourceOptions:
-    names = (field.name for field in dataclasses.fields(SourceOptions))
-    return SourceOptions(**{name: getattr(options, name) for name in names})
 
 
 def _check_may_write(folder: Path, origin: Origin) -> None:
@@ -97,30 +95,19 @@ def _is_whole(existing: manifest.Manifest, folder: Path, dataset: Dataset | None
     return dataset is None or not dataset.findings.problems
 
 
-@contextlib.contextmanager
-def _unpacked(
-    packed: list[Path], scratch: Path, origin: Origin, options: SourceOptions
-) -> Iterator[Dataset]:
-    """The dataset in the archives. Errors name its files by the source, not by `scratch`."""
-    try:
-        yield origin.read(unpack_all(packed, scratch.resolve()), options)
-    except UserError as error:
-        raise UserError(str(error).replace(str(scratch.resolve()), origin.source)) from error
-    finally:
-        files.remove(scratch)
-
-
-def _write(dataset: Dataset, folder: Path, origin: Origin, current: str, unpacked: Path) -> str:
-    """Writes whole records into `folder`, and returns their description."""
+def _write(
+    dataset: Dataset, folder: Path, origin: Origin, current: str, unpacked: Path
+) -> dict[str, Any]:
+    """Writes whole records into the new `folder`, and returns their summary."""
+    folder.mkdir()
     vocabulary = Vocabulary(dataset)
     splits, counts = write_shards(dataset, vocabulary, folder)
-    prefix = str(unpacked.resolve())
     for repair in counts["repairs"].values():
-        repair["where"] = [place.replace(prefix, origin.source) for place in repair["where"]]
+        repair["where"] = [place.replace(str(unpacked), origin.source) for place in repair["where"]]
     (folder / summary.SUMMARY_NAME).write_text(json.dumps(counts, indent=1), encoding="utf-8")
     made = manifest.Manifest(vocabulary.classes, splits, origin.format, origin.source, current)
     manifest.save(made, folder)
-    return summary.describe(counts)
+    return counts
 
 
 def _publish(staged: Path, folder: Path) -> None:

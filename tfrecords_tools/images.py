@@ -4,14 +4,16 @@ import contextlib
 import dataclasses
 import io
 import math
+import re
 import struct
+import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from tfrecords_tools import limits
 from tfrecords_tools.errors import UserError
@@ -21,6 +23,10 @@ SHRINK_ABOVE, SHRINK_TO = 2048 * 2048, 1536 * 1536
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 _JPEG_FORMATS = ("JPEG", "MPO")  # Phones append a depth map or a preview, which makes an MPO.
+_JPEG_END = b"\xff\xd9"
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")  # Not an escaped byte or a restart.
+_HUGE_PIXELS = 32_000_000
+_ONE_HUGE_AT_A_TIME = threading.Lock()  # Each may take gigabytes while it is decoded.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -35,6 +41,7 @@ pillow_heif.register_heif_opener()
 Image.init()
 Image.MAX_IMAGE_PIXELS = limits.MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We refuse instead.
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Of odd EXIF, naming no file.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -73,12 +80,13 @@ def normalise(data: bytes) -> StoredImage:
     with _opened(data) as picture:
         is_jpeg, mode, size = picture.format in _JPEG_FORMATS, picture.mode, picture.size
         if _is_storable(picture, data):
-            picture.draft("L", (1, 1))  # Reads every coefficient, and computes few pixels.
-            picture.load()
+            if is_jpeg:
+                _check_jpeg(picture, data)
             return StoredImage(data, size, size)
         pixels = math.prod(size)
         scale = math.sqrt(SHRINK_TO / pixels) if pixels > SHRINK_ABOVE else 1
-        upright, full_size, orientation = _decode(picture, scale)
+        with _ONE_HUGE_AT_A_TIME if pixels > _HUGE_PIXELS else contextlib.nullcontext():
+            upright, full_size, orientation = _decode(picture, scale)
     file = io.BytesIO()
     if is_jpeg:
         upright.save(file, "JPEG", quality=97, subsampling=0)
@@ -110,7 +118,7 @@ def open_upright(data: bytes, max_side: int | None = None) -> Image.Image:
 
 
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[Image.Image]:
+def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     """Reads the header. Whatever a decoder raises, then or in the block, becomes a UserError."""
     if not data:
         raise UserError("the file is empty")
@@ -121,7 +129,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         if math.prod(picture.size) > limits.MAX_PIXELS:
             raise UserError(too_large)
         # A download that stopped may be padded with zeros, which decode without an error.
-        if picture.format in _JPEG_FORMATS and data.rfind(b"\xff\xd9", file.tell()) < 0:
+        if picture.format in _JPEG_FORMATS and data.rfind(_JPEG_END, file.tell()) < 0:
             raise UserError("the image is truncated")
         yield picture
     except Image.DecompressionBombError as error:
@@ -146,6 +154,21 @@ def _is_storable(picture: Image.Image, data: bytes) -> bool:
     elif picture.format not in _JPEG_FORMATS:
         return False
     return _orientation(picture) == 1
+
+
+def _check_jpeg(picture: ImageFile.ImageFile, data: bytes) -> None:
+    """Raises what decoding would, for a JPEG of which only the header has been read.
+
+    libjpeg fails on tables and markers, and decodes any bits between them. So where one scan runs
+    straight to the end marker, decoding the header alone checks as much, in a fraction of the time.
+    """
+    assert picture.fp is not None
+    scan = picture.fp.tell()
+    marker = _JPEG_MARKER.search(data, scan)
+    if marker and marker[0] == _JPEG_END:
+        picture.fp = io.BytesIO(data[:scan] + _JPEG_END)
+    picture.draft("L", (1, 1))
+    picture.load()
 
 
 def _orientation(picture: Image.Image) -> int:

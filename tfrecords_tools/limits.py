@@ -1,5 +1,6 @@
 """How large an input may be. Past these, a quick refusal beats running out of memory."""
 
+import stat
 from pathlib import Path
 
 from tfrecords_tools.errors import UserError
@@ -15,10 +16,10 @@ MAX_CLASS_NAME = 200  # Characters.
 
 def read_annotation(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
     """The bytes of an annotation file. One that is too large is refused before it is read."""
-    if path.exists() and not path.is_file():
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
         raise UserError(f"{path}: not a regular file.")
-    size = path.stat().st_size
-    if size > limit:
+    if (size := status.st_size) > limit:
         raise UserError(
             f"{path}: {size:,} bytes is past the limit of {limit:,} for such a file. "
             "Is it the right file? If so, split it."

@@ -89,7 +89,8 @@ class Records:
 
     def examples(self, splits: str) -> Examples:
         """Indexes a split, or a sum such as `train+val`, checking every record on the way."""
-        ids, digests, groups, states, sizes, boxes, places = [], [], [], [], [], [], []
+        ids: list[str] = []
+        digests, groups, states, sizes, boxes, places = [], [], [], [], [], []
         for entry in self._entries(splits):
             shard = shards.Shard(self.path / entry.name)
             start = len(ids)

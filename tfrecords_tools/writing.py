@@ -2,12 +2,13 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import tqdm
 
@@ -21,6 +22,7 @@ from tfrecords_tools.summary import Tally
 from tfrecords_tools.vocabulary import Vocabulary
 
 SHARD_BYTES = 128 << 20
+_BUFFER_BYTES = 2 << 20
 _BATCH = 8  # Images a task: enough to hide the cost of handing it to a thread.
 _MAX_THREADS = 8
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
@@ -40,7 +42,7 @@ def write_shards(
     writers: dict[str, _SplitWriter] = {}
     total = len(dataset.images) if isinstance(dataset.images, Sized) else None
     progress = tqdm.tqdm(desc="Converting", total=total, unit=" images", disable=None, leave=False)
-    with progress:
+    with progress, contextlib.ExitStack() as open_files:
         for batch, found in _encode_all(dataset.images, vocabulary):
             findings.problems += found.problems
             for kind, places in found.repairs.items():
@@ -49,6 +51,7 @@ def write_shards(
                 tally.add(split, record)
                 if split not in writers:
                     writers[split] = _SplitWriter(folder, split)
+                    open_files.callback(writers[split].close)
                 if not findings.problems:
                     writers[split].write(framed)
             progress.update(len(batch))
@@ -69,16 +72,19 @@ class _SplitWriter:
     def __init__(self, folder: Path, split: str) -> None:
         self._folder, self._split = folder, split
         self._lengths: list[int] = []
-        self._room = 0
+        self._file: BinaryIO | None = None
 
     def write(self, framed: bytes) -> None:
-        if self._room <= 0:
+        if self._file is None or self._file.tell() >= SHARD_BYTES:
+            self.close()
+            self._file = self._path(len(self._lengths)).open("wb", buffering=_BUFFER_BYTES)
             self._lengths.append(0)
-            self._room = SHARD_BYTES
-        with self._path(len(self._lengths) - 1).open("ab") as file:
-            file.write(framed)
+        self._file.write(framed)
         self._lengths[-1] += 1
-        self._room -= len(framed)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
 
     def finish(self) -> list[manifest.ShardEntry]:
         entries = []

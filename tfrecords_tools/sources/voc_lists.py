@@ -4,11 +4,12 @@ import dataclasses
 import re
 from pathlib import Path
 
-from tfrecords_tools import limits
+from tfrecords_tools.errors import UserError
 from tfrecords_tools.findings import Findings
 from tfrecords_tools.sources.listing import canonical_split
+from tfrecords_tools.sources.text_files import read_text
 
-_CLASS_ROW = re.compile(r"^[ \t]*(\S.*?)[ \t]+(-1|0|\+?1)[ \t]*$", re.MULTILINE)
+_CLASS_ROW = re.compile(r"^(.*\S)[ \t]+(-1|0|\+?1)$", re.MULTILINE)
 _USUAL_SPLITS = ("train", "val", "test", "trainval", "default")
 
 
@@ -33,9 +34,9 @@ def read_lists(paths: list[Path], findings: Findings) -> Lists:
     known = {*_USUAL_SPLITS, *(canonical_split(path.stem) for path in paths)}
     for path in paths:
         try:
-            text = limits.read_annotation(path).decode("utf-8-sig")
-        except UnicodeDecodeError:
-            findings.problem(path, "it is not UTF-8 text. Save it as UTF-8.")
+            text = read_text(path)
+        except UserError as error:
+            findings.problems.append(str(error))
             continue
         lines = list(filter(None, map(str.strip, text.splitlines())))
         rows = _CLASS_ROW.findall("\n".join(lines))

@@ -1,10 +1,10 @@
 """Which image a VOC XML file, or a line of a list, is about."""
 
 import collections
-import unicodedata
 from pathlib import Path, PurePath, PureWindowsPath
 
 from tfrecords_tools.findings import Findings
+from tfrecords_tools.sources.image_finder import folded
 from tfrecords_tools.sources.listing import is_image
 
 # Folders that say what kind of file they hold, not which image.
@@ -17,14 +17,14 @@ class ImageIndex:
     def __init__(self, images: list[Path]) -> None:
         self._by_stem = collections.defaultdict(list)
         for image in images:
-            self._by_stem[_fold(image.stem)].append(image)
+            self._by_stem[folded(image.stem)].append(image)
 
     def named(self, name: str) -> list[Path]:
         """The images called `name`, which may lack its extension or have the wrong one."""
-        found = self._by_stem.get(_fold(name), [])
+        found = self._by_stem.get(folded(name), [])
         if not found and is_image(path := Path(name)):
-            found = self._by_stem.get(_fold(path.stem), [])
-            found = [image for image in found if _fold(image.name) == _fold(name)] or found
+            found = self._by_stem.get(folded(path.stem), [])
+            found = [image for image in found if folded(image.name) == folded(name)] or found
         if len(found) > 1:
             found = [image for image in found if name in (image.stem, image.name)] or found
         return found
@@ -96,7 +96,3 @@ def _shared(first: list[str], second: list[str]) -> int:
 
 def _folders(path: PurePath) -> list[str]:
     return [part for part in path.parts[:-1] if part.lower() not in _ROLES]
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
