@@ -1,6 +1,7 @@
 """From a model's logits to calibrated scores and labels."""
 
 import dataclasses
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -104,9 +105,8 @@ class Decision:
             raise UserError("--min_precision needs the model's validation scores. Use --threshold.")
         pairs = columns(self.scores(logits), states)
         thresholds = np.array([_precise_threshold(*pair, min_precision) for pair in pairs])
-        if never := [
-            classes[i] if classes else str(i) for i in np.flatnonzero(thresholds == NEVER)
-        ]:
+        names = list(classes) or map(str, range(count))
+        if never := list(itertools.compress(names, thresholds == NEVER)):
             print(
                 f"These classes do not reach a precision of {min_precision} on the validation "
                 f"images, and will never be predicted: {', '.join(never)}",

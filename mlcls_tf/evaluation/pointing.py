@@ -29,10 +29,10 @@ def pointing_game(
     rows = np.repeat(np.arange(len(boxes)), [len(each) for each in boxes])
     flat = np.concatenate([np.empty((0, 6)), *(each for each in boxes if len(each))])
     classes, size = flat[:, 0].astype(int), sizes[rows]
-    point = np.minimum(np.floor(peaks[rows, classes] * size), size - 1)
+    point = peaks[rows, classes] * size
     first = np.round(flat[:, [2, 1]] * size)
     last = np.maximum(np.round(flat[:, [4, 3]] * size) - 1, first)
-    near = np.square(point - np.clip(point, first, last)).sum(1) < TOLERANCE**2
+    near = np.square(point - np.clip(np.round(point), first, last)).sum(1) < TOLERANCE**2
     played = states[rows, classes] == PRESENT
 
     def images(chosen: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import jinja2
@@ -96,9 +97,7 @@ def _cards(
             "map": _data_url(
                 overlay(pictures[mistake.row], heat[mistake.row][..., mistake.column])
             ),
-            "labels": [
-                scored.classes[i] for i in np.flatnonzero(scored.states[mistake.row] == PRESENT)
-            ],
+            "labels": list(compress(scored.classes, scored.states[mistake.row] == PRESENT)),
         }
         for mistake in shown
     ]
