@@ -11,12 +11,13 @@ from tfrecords_tools.errors import UserError
 from tfrecords_tools.findings import Findings
 from tfrecords_tools.options import SourceOptions
 from tfrecords_tools.sources.class_columns import mark_of, states_of
-from tfrecords_tools.sources.image_finder import ImageFinder, folded, portable
+from tfrecords_tools.sources.image_finder import ImageFinder, portable
 from tfrecords_tools.sources.listing import canonical_split, walk
 from tfrecords_tools.sources.split_names import SPLITS, split_named_by
 from tfrecords_tools.sources.table_files import Table, read_table, text_of
 from tfrecords_tools.sources.table_layout import Layout, layout_of
 from tfrecords_tools.sources.tag_cells import TagCell, split_cells
+from tfrecords_tools.vocabulary import class_key
 
 
 class _Sheet(NamedTuple):
@@ -158,8 +159,8 @@ def _states_of_cells(
 
 def _lacking(sheet: _Sheet, classes: tuple[str, ...], findings: Findings) -> tuple[str, ...]:
     """The classes of other tables for which this one has no column, and so leaves unknown."""
-    own = {folded(sheet.table.header[place]) for place in sheet.layout.classes}
-    lacking = tuple(name for name in classes if own and folded(name) not in own)
+    own = {class_key(sheet.table.header[place]) for place in sheet.layout.classes}
+    lacking = tuple(name for name in classes if own and class_key(name) not in own)
     for name in lacking:
         findings.repair("class without a column, unknown there", f"{sheet.table.path}, {name!r}")
     return lacking
