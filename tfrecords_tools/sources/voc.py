@@ -169,15 +169,17 @@ def _listed(
 
 
 def _by_folder(images: list[Path], source: Path) -> list[tuple[str, str, Path]]:
-    """Without lists, all is `train`, unless every image is in a folder named after a split."""
+    """Without lists, all is `train`, unless the folders are named after splits."""
     depth = len(source.parts)
     splits = []
     for image in images:
         names = map(listing.canonical_split, image.parts[depth:-1])
         splits.append(next((name for name in names if name in ("train", "val", "test")), ""))
-    if not all(splits):
-        splits = ["train"] * len(images)
-    return [(split, image.stem, image) for split, image in zip(splits, images, strict=True)]
+    if not all(splits) and len(set(splits) - {""}) < 2:  # One such name may be chance.
+        splits = [""] * len(images)
+    return [
+        (split or "train", image.stem, image) for split, image in zip(splits, images, strict=True)
+    ]
 
 
 def _withheld_splits(lists: Lists) -> set[str]:

@@ -1,6 +1,8 @@
 """Which image a VOC XML file, or a line of a list, is about."""
 
 import collections
+import functools
+from collections.abc import Iterable
 from pathlib import Path, PurePath, PureWindowsPath
 
 from tfrecords_tools.findings import Findings
@@ -15,6 +17,7 @@ class ImageIndex:
     """Finds images by name, whatever its case or form of accents."""
 
     def __init__(self, images: list[Path]) -> None:
+        self.images = images
         self._by_stem = collections.defaultdict(list)
         for image in images:
             self._by_stem[folded(image.stem)].append(image)
@@ -37,16 +40,38 @@ class ImageIndex:
         return _nearest(path, self.named(path.name))
 
 
+class _FolderPairs:
+    """Which folders of XML files go with which of images. A namesake elsewhere is another photo."""
+
+    def __init__(self, xmls: Iterable[Path], images: Iterable[Path]) -> None:
+        # One file stands for each folder.
+        self._xmls = {xml.parts[:-1]: xml for xml in xmls}
+        self._images = {image.parts[:-1]: image for image in images}
+        self._allow = functools.cache(self._are_paired)
+
+    def allow(self, xml: Path, image: Path) -> bool:
+        return self._allow(self._xmls[xml.parts[:-1]], self._images[image.parts[:-1]])
+
+    def _are_paired(self, xml: Path, image: Path) -> bool:
+        return (
+            _folders(xml) == _folders(image)
+            or xml in _nearest(image, list(self._xmls.values()))
+            or _nearest(xml, list(self._images.values())) == [image]
+        )
+
+
 def match(filenames: dict[Path, str], index: ImageIndex, findings: Findings) -> dict[Path, Path]:
     """Each image's XML file, given the `<filename>` in each XML file.
 
     The XML's own stem counts first, then the likeness of the folders, and `<filename>` last.
     """
+    pairs = _FolderPairs(filenames, index.images)
     claims = collections.defaultdict(list)
     for xml, filename in filenames.items():
         found = index.named(xml.stem)
         by_stem = bool(found)
         found = _nearest(xml, found or index.listed(filename))
+        found = [image for image in found if pairs.allow(xml, image)]
         if len(found) > 1:
             named = index.listed(filename)
             found = [image for image in found if image in named] or found
