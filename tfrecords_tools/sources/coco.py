@@ -1,7 +1,6 @@
 """COCO instance files: the official layout, a folder for each split, or one JSON file."""
 
 import collections
-import dataclasses
 import json
 import os
 import reprlib
@@ -41,13 +40,16 @@ def read(source: Path, options: SourceOptions) -> Dataset:
         if document is None:
             findings.repair("JSON file that is not COCO's, left out", path)
             continue
+        if len(paths) > 1 and not split_named_by(path.relative_to(root).parts):
+            findings.repair("file that names no split, read as train", path)
         names = _class_names(document, path, findings)
         classes += names.values()
         images += _images(document, names, path, root, finder, findings)
     if not images and not findings.problems:
         raise UserError(f"{source}: no COCO JSON with `images`, `annotations` and `categories`.")
     finder.count_unused(everywhere=source.is_dir())
-    images = _with_unique_ids(images, findings)
+    _check_annotated_once(images, findings)
+    images = finder.with_unique_ids(images)
     files = [image.image for image in images if isinstance(image.image, Path)]
     return Dataset(images, tuple(dict.fromkeys(classes)), findings, (*paths, *files))
 
@@ -117,8 +119,7 @@ def _images(
     finder: ImageFinder,
     findings: Findings,
 ) -> list[AnnotatedImage]:
-    relative = path.relative_to(root)
-    split = split_named_by(relative.parts[:-1]) or split_named_by([path.stem]) or "train"
+    split = split_named_by(path.relative_to(root).parts) or "train"
     subset = path.stem.removeprefix("instances_")
     homes = [root / subset, root / "images" / subset, path.parent / "images", path.parent / "data"]
     homes = [home for home in dict.fromkeys([*homes, path.parent, root]) if home.is_dir()]
@@ -189,17 +190,9 @@ def _size(entry: _Json) -> tuple[int, int] | None:
     return None
 
 
-def _with_unique_ids(images: list[AnnotatedImage], findings: Findings) -> list[AnnotatedImage]:
-    """Refuses a file that is annotated twice, and gives namesakes their whole paths as ids."""
+def _check_annotated_once(images: list[AnnotatedImage], findings: Findings) -> None:
     first: dict[tuple[str, Path | bytes], AnnotatedImage] = {}
     for image in images:
         other = first.setdefault((image.split, image.image), image)
         if other is not image:
             findings.problem(image.origin, f"{image.source_id!r} is {other.origin} too. Keep one.")
-    counts = collections.Counter((image.split, image.source_id) for image in images)
-    return [
-        dataclasses.replace(image, source_id=str(image.image))
-        if counts[image.split, image.source_id] > 1
-        else image
-        for image in images
-    ]

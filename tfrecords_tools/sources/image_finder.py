@@ -1,12 +1,14 @@
 """Matching the image names in annotations to files."""
 
 import collections
+import dataclasses
 import functools
 import os
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from tfrecords_tools.annotated import AnnotatedImage
 from tfrecords_tools.findings import Findings
 from tfrecords_tools.sources.listing import is_image, walk
 from tfrecords_tools.sources.split_names import split_named_by
@@ -75,6 +77,16 @@ class ImageFinder:
         for path in images:
             if path not in self._used:
                 self._findings.repair("image that no annotation names, left out", path)
+
+    def with_unique_ids(self, images: list[AnnotatedImage]) -> list[AnnotatedImage]:
+        """Gives namesakes from different folders of one split their paths as ids."""
+        counts = collections.Counter((image.split, image.source_id) for image in images)
+        return [
+            dataclasses.replace(image, source_id=portable(os.path.relpath(image.image, self._root)))
+            if isinstance(image.image, Path) and counts[image.split, image.source_id] > 1
+            else image
+            for image in images
+        ]
 
     @functools.cached_property
     def _images(self) -> list[Path]:

@@ -7,6 +7,7 @@ from tfrecords_tools.sources.class_columns import BLANK, mark_of
 from tfrecords_tools.sources.table_files import IMAGE_HEADERS, LABEL_HEADERS, Table, label_key
 
 _ROW_NUMBERS = ("", "unnamed0", "index", "id")
+_VAGUE_HEADERS = ("class", "category", "categories", "keywords", "target")
 _VERDICT_HEADERS = ("confidence", "present", "state", "value")
 
 
@@ -45,7 +46,7 @@ def layout_of(table: Table, findings: Findings) -> Layout:
     tags: list[int] = []
     for key in LABEL_HEADERS:
         found = [place for place in rest if label_key(table.keys[place]) == key]
-        one_of_the_classes = marked.issuperset(found) and any(
+        one_of_the_classes = all(None not in marks[place] for place in found) and any(
             table.keys[place] not in (*_ROW_NUMBERS, *_VERDICT_HEADERS)
             for place in marked.intersection(rest)
             if place not in found or len(found) > 1
@@ -55,6 +56,12 @@ def layout_of(table: Table, findings: Findings) -> Layout:
             break
     verdict = table.column(*_VERDICT_HEADERS) if tags else None
     verdict = verdict if verdict in marked else None
+    if tags and key in _VAGUE_HEADERS and len(marked.intersection(rest) - {*tags, verdict}) > 1:
+        findings.problem(
+            table.path,
+            f"are the labels under {table.header[tags[0]]!r}, or in the 0/1 columns? "
+            "Head that column `labels`, or remove it.",
+        )
     classes = [] if tags else _class_columns(table, rest, marks, findings)
 
     if classes and group in marked:
@@ -81,7 +88,8 @@ def _class_columns(
         numbers_rows = table.keys[place] in _ROW_NUMBERS and (
             place == 0 or None in marks[place] or not (name or marks[place])
         )
-        if numbers_rows or marks[place] == {None}:
+        no_tags = not marks[place] and table.keys[place] in ("labels", "tags")
+        if numbers_rows or no_tags or marks[place] == {None}:
             continue
         if not name:
             findings.problem(table.path, f"column {place + 1} has no header. Name its class.")

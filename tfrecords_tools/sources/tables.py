@@ -61,7 +61,7 @@ def read(source: Path, options: SourceOptions) -> Dataset:
         for entry in entries
     ]
     files = [image.image for image in images if isinstance(image.image, Path)]
-    return Dataset(images, classes, findings, (*paths, *files))
+    return Dataset(finder.with_unique_ids(images), classes, findings, (*paths, *files))
 
 
 def _tables_in(folder: Path, findings: Findings) -> list[Path]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tfrecords_tools.findings import Findings
 from tfrecords_tools.sources.table_files import text_of
 
-_SEPARATOR = re.compile(r"[;,|\n]")
+_SEPARATOR = re.compile(r"[;,|\n\uff1b\uff0c\uff5c\u3001]")  # With their East Asian forms.
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _QUOTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_QUOTED})[\s,;]*)*[\])}}]")
 _LIST_START = re.compile(r"""\[|[({]\s*["']""")

@@ -9,9 +9,13 @@ from tfrecords_tools.limits import read_annotation
 def read_text(path: Path) -> str:
     """The file's text, without a byte-order mark."""
     try:
-        return read_annotation(path).decode("utf-8-sig")
+        text = read_annotation(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path}: not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"{path}, line {line}: a NUL character. Save the file as plain UTF-8 text.")
+    return text
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

@@ -119,6 +119,13 @@ def test_problems_name_the_file_and_the_cause(read, text, cause):
     assert cause in problem
 
 
+def test_batches_without_a_split_are_counted_and_keep_distinct_ids(make_export):
+    files = {f"{month}/x.json": document() for month in ("june", "may")}
+    dataset = coco.read(make_export(files, ["june/a.jpg", "may/a.jpg"]), SourceOptions())
+    assert [image.source_id for image in dataset.images] == ["june/a.jpg", "may/a.jpg"]
+    assert len(dataset.findings.repairs["file that names no split, read as train"]) == 2
+
+
 def test_other_json_is_refused(read):
     with pytest.raises(UserError, match="no COCO JSON"):
         read("[1, 2]")
