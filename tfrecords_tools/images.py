@@ -24,7 +24,7 @@ SHRINK_ABOVE, SHRINK_TO = 2048 * 2048, 1536 * 1536
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 _JPEG_FORMATS = ("JPEG", "MPO")  # Phones append a depth map or a preview, which makes an MPO.
 _JPEG_END = b"\xff\xd9"
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")  # Not an escaped byte or a restart.
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # Not an escape, a restart or padding.
 _HUGE_PIXELS = 32_000_000
 _ONE_HUGE_AT_A_TIME = threading.Lock()  # Each may take gigabytes while it is decoded.
 _TURNS = {
@@ -167,6 +167,11 @@ def _check_jpeg(picture: ImageFile.ImageFile, data: bytes) -> None:
     marker = _JPEG_MARKER.search(data, scan)
     if marker and marker[0] == _JPEG_END:
         picture.fp = io.BytesIO(data[:scan] + _JPEG_END)
+    while marker and marker[0] != _JPEG_END:
+        length = int.from_bytes(data[marker.end() : marker.end() + 2])
+        marker = _JPEG_MARKER.search(data, marker.end() + length)
+    if marker is None:  # Pillow forgives this, and TensorFlow does not.
+        raise UserError("the image is damaged: a segment runs past its end")
     picture.draft("L", (1, 1))
     picture.load()
 

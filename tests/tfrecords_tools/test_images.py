@@ -177,6 +177,12 @@ def test_the_quick_jpeg_check_accepts_only_what_decodes(data):
     Image.open(io.BytesIO(stored.data)).load()
 
 
+def test_a_stray_marker_that_swallows_the_end_of_a_jpeg_is_refused():
+    data = encode(NOISE, "JPEG")
+    with pytest.raises(UserError, match="runs past its end"):
+        images.normalise(data[:-50] + b"\xff\xea\x70\x00" + data[-46:])
+
+
 def test_a_jpeg_with_a_bad_table_is_refused():
     data = bytearray(encode(NOISE, "JPEG"))
     data[data.index(b"\xff\xc4") + 5] = 200
