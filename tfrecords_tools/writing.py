@@ -42,8 +42,11 @@ def write_shards(
     writers: dict[str, _SplitWriter] = {}
     total = len(dataset.images) if isinstance(dataset.images, Sized) else None
     progress = tqdm.tqdm(desc="Converting", total=total, unit=" images", disable=None, leave=False)
+    images = dataset.images
+    if findings.problems:  # The reader has named the files that it could not find.
+        images = (each for each in images if not _is_missing(each))
     with progress, contextlib.ExitStack() as open_files:
-        for batch, found in _encode_all(dataset.images, vocabulary):
+        for batch, found in _encode_all(images, vocabulary):
             findings.problems += found.problems
             for kind, places in found.repairs.items():
                 findings.repairs[kind] += places
@@ -96,6 +99,11 @@ class _SplitWriter:
 
     def _path(self, index: int) -> Path:
         return self._folder / f"{self._split}.{index}"
+
+
+def _is_missing(image: AnnotatedImage) -> bool:
+    # Unlike Path.exists, this answers for a name that no file could have.
+    return isinstance(image.image, Path) and not os.path.lexists(image.image)
 
 
 def _encode_all(

@@ -125,6 +125,12 @@ def test_all_problems_come_in_one_error_and_the_old_records_stay(source, folder)
     assert not list(folder.glob(".partial*"))
 
 
+def test_a_missing_image_is_named_once(source, folder):
+    (source / "tags.csv").write_text("image,labels\na.png,cat\ngone.png,dog\n")
+    with pytest.raises(UserError, match=r"(?s)1 problem:.*gone\.png"):
+        run(source / "tags.csv", folder, format="csv")
+
+
 def test_a_full_disk_is_named(source, folder, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
