@@ -1,1 +1,32 @@
-"""What is in an image, and where."""
+"""What is in an image, and where.
+
+>>> import mlcls_tf
+>>> tagger = mlcls_tf.load("my_model")
+>>> tagger.predict("photo.jpg").labels
+"""
+
+import os
+import platform
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mlcls_tf.serving.tagger import Tagger
+
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+if platform.machine() in ("x86_64", "AMD64"):
+    # TensorFlow leaves oneDNN off on processors with AVX2 alone, where it is the faster too.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def load(
+    model_dir: str | os.PathLike[str],
+    *,
+    threshold: float | None = None,
+    top_k: int | None = None,
+    min_precision: float | None = None,
+) -> "Tagger":
+    """Opens the model that `train` wrote, at its fitted thresholds or another operating point."""
+    from mlcls_tf.config import OperatingPoint
+    from mlcls_tf.serving.tagger import Tagger
+
+    return Tagger(model_dir, OperatingPoint(threshold, top_k, min_precision))

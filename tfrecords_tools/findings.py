@@ -4,6 +4,8 @@ import collections
 
 from tfrecords_tools.errors import UserError
 
+_MOST_SHOWN = 500  # More than anyone mends by hand: so many have one cause.
+
 
 class Findings:
     """Collects repairs and problems, so that one run reports them all."""
@@ -21,7 +23,9 @@ class Findings:
         self.problems.append(f"{where}: {cause}")
 
     def raise_problems(self) -> None:
-        """Raises one error that lists every problem, if there is any."""
+        """Raises one error that lists the problems, if there are any."""
         if self.problems:
             count = f"{len(self.problems)} problem{'s' * (len(self.problems) > 1)}"
-            raise UserError("\n  ".join([f"The source has {count}:", *self.problems]))
+            shown, hidden = self.problems[:_MOST_SHOWN], len(self.problems) - _MOST_SHOWN
+            rest = [f"and {hidden:,} more"] if hidden > 0 else []
+            raise UserError("\n  ".join([f"The source has {count}:", *shown, *rest]))

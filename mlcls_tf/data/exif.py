@@ -1,0 +1,84 @@
+"""Reads and applies the EXIF orientation inside the graph; TensorFlow's decoders ignore it."""
+
+import tensorflow as tf
+
+_ORIENTATION_TAG = 0x0112
+_START_OF_SCAN = 0xDA
+_APP1 = 0xE1
+
+
+def integer(data: tf.Tensor, offset: tf.Tensor | int, size: int) -> tf.Tensor:
+    """The big-endian int64 in `size` bytes of the string `data`; zeros stand past its end."""
+    return _number(_bytes(data, offset, size), False)
+
+
+def jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
+    """The orientation, 1 to 8, of a JPEG file. Walks its segments, as a thumbnail has its own."""
+
+    def is_exif(offset: tf.Tensor) -> tf.Tensor:
+        return (integer(data, offset + 1, 1) == _APP1) & (_text(data, offset + 4, 4) == b"Exif")
+
+    def before_exif(offset: tf.Tensor) -> tf.Tensor:
+        lead, marker = tf.unstack(_bytes(data, offset, 2))
+        return (lead == 0xFF) & (marker != _START_OF_SCAN) & ~is_exif(offset)
+
+    def skip(offset: tf.Tensor) -> list[tf.Tensor]:
+        is_fill = integer(data, offset + 1, 1) == 0xFF
+        return [offset + tf.where(is_fill, _int64(1), 2 + integer(data, offset + 2, 2))]
+
+    (offset,) = tf.while_loop(before_exif, skip, [_int64(2)])
+    return tf.cond(is_exif(offset), lambda: _tiff_orientation(data, offset + 10), lambda: _int64(1))
+
+
+def png_orientation(data: tf.Tensor) -> tf.Tensor:
+    """The orientation, 1 to 8, in a PNG file's eXIf chunk."""
+
+    def before_exif(offset: tf.Tensor) -> tf.Tensor:
+        kind = _text(data, offset + 4, 4)
+        return (kind != b"eXIf") & (kind != b"IEND") & (kind != b"")
+
+    (offset,) = tf.while_loop(before_exif, lambda at: [at + 12 + integer(data, at, 4)], [_int64(8)])
+    return _tiff_orientation(data, offset + 8)
+
+
+def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """Turns an image [H, W, 3] the way that a viewer does."""
+
+    def when(*values: int) -> tf.Tensor:
+        return tf.reduce_any(orientation == _int64(values))
+
+    turned = tf.cond(when(5, 6, 7, 8), lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
+    mirrored = tf.cond(when(2, 3, 6, 7), lambda: tf.reverse(turned, [1]), lambda: turned)
+    return tf.cond(when(3, 4, 7, 8), lambda: tf.reverse(mirrored, [0]), lambda: mirrored)
+
+
+def _tiff_orientation(data: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+    """Looks the tag up in the first directory of the TIFF structure at `start`."""
+    order = _text(data, start, 2)
+    little = order == b"II"
+    directory = start + _number(_bytes(data, start + 4, 4), little)
+    count = _number(_bytes(data, directory, 2), little)
+    entries = tf.reshape(_bytes(data, directory + 2, 12 * 256), [256, 12])[:count]
+    is_long = _number(entries[:, 2:4], little) == 4
+    values = tf.where(is_long, _number(entries[:, 8:], little), _number(entries[:, 8:10], little))
+    found = (_number(entries[:, :2], little) == _ORIENTATION_TAG) & (little | (order == b"MM"))
+    return tf.maximum(tf.reduce_max(tf.where(found, values, _int64(1))), 1)
+
+
+def _text(data: tf.Tensor, offset: tf.Tensor | int, size: int) -> tf.Tensor:
+    start = tf.minimum(tf.cast(offset, tf.int64), tf.cast(tf.strings.length(data), tf.int64))
+    return tf.strings.substr(data, start, _int64(size))
+
+
+def _bytes(data: tf.Tensor, offset: tf.Tensor | int, size: int) -> tf.Tensor:
+    raw = tf.io.decode_raw(_text(data, offset, size), tf.uint8, fixed_length=size)
+    return tf.cast(raw, tf.int64)
+
+
+def _number(digits: tf.Tensor, little: tf.Tensor | bool) -> tf.Tensor:
+    places = [256**place for place in range(digits.shape[-1])]
+    return tf.reduce_sum(digits * tf.where(little, _int64(places), _int64(places[::-1])), axis=-1)
+
+
+def _int64(value: object) -> tf.Tensor:
+    return tf.constant(value, tf.int64)

@@ -1,0 +1,120 @@
+"""A trunk's features on disk, one file for each view of each image.
+
+The folder is named after the trunk's weights and the preprocessing, and a file after the bytes
+of its image. So nothing is ever stale, runs that differ only in the head share it, and adding
+photos adds only their files. A file is float16 features and then their CRC-32.
+"""
+
+import hashlib
+import json
+import math
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from mlcls_tf.data import pixels, preprocessing
+from mlcls_tf.data.inference import Inference, Loader, Tensors
+from mlcls_tf.models.network import Network
+from mlcls_tf.training.cluster import Cluster
+from tfrecords_tools import files
+from tfrecords_tools.errors import UserError
+from tfrecords_tools.reading import Examples
+
+
+class FeatureCache:
+    """The features of a network's trunk, with the weights that it has now."""
+
+    def __init__(self, cache_dir: Path, network: Network) -> None:
+        self._network = network
+        self._shape = network.trunk.output.shape[1:]
+        self._file_size = 2 * math.prod(self._shape) + 4
+        self.folder = cache_dir / f"{network.architecture.trunk}-{_key(network)}"
+
+    def fill(self, examples: Examples, views: int, cluster: Cluster, label: str) -> int:
+        """Computes what is missing or damaged: plain views, and if `views` is 2 mirrored ones.
+
+        Returns:
+            How many were computed.
+        """
+        rows = np.unique(examples.digests, return_index=True)[1]
+        keys = [(row, view) for row in np.sort(rows) for view in range(views)]
+        mine = keys[cluster.index :: cluster.workers]
+        absent = [(row, view) for row, view in mine if not self._is_whole(examples, row, view)]
+        missing = cluster.gather(np.array(absent, np.int64).reshape(-1, 2))
+        if not len(missing):
+            return 0
+        self._check_space(len(missing))
+
+        trunk = self._network.feature_function(len(missing))
+        load = pixels.whole_images(examples, self._network.architecture.image_size)
+        extract = Inference(cluster, load, lambda batch: {"features": trunk(batch["inputs"])}, 8)
+        for batch in extract.batches(missing, label):
+            limit = np.finfo(np.float16).max
+            halves = np.clip(batch["features"].astype(np.float32), -limit, limit).astype("<f2")
+            for (row, view), features in zip(batch["keys"], halves, strict=True):
+                data = features.tobytes()
+                with files.replacing(self._path(examples, row, view), durable=False) as scratch:
+                    scratch.write_bytes(data + _checksum(data))
+        cluster.wait()
+        return len(missing)
+
+    def loader(self, examples: Examples, views: int = 1) -> Loader:
+        """Loads features as `inputs`, float16, in the view that the draw picks. Call `fill` first."""
+
+        def read(keys: np.ndarray) -> np.ndarray:
+            batch = np.empty((len(keys), *self._shape), "<f2")
+            for (row, draw), features in zip(keys, batch, strict=True):
+                with self._path(examples, row, draw % views).open("rb", buffering=0) as file:
+                    if file.readinto(features) != features.nbytes:
+                        raise OSError(f"{file.name} was cut while in use.")
+            return batch
+
+        def load(keys: tf.Tensor) -> Tensors:
+            features = tf.numpy_function(read, [keys], tf.float16)
+            return {"inputs": tf.ensure_shape(features, [None, *self._shape])}
+
+        return load
+
+    def _path(self, examples: Examples, row: int, view: int) -> Path:
+        digest = examples.digests[row]
+        return self.folder / digest[:2] / f"{digest}.{view}"
+
+    def _is_whole(self, examples: Examples, row: int, view: int) -> bool:
+        path = self._path(examples, row, view)
+        if not path.exists():
+            return False
+        data = memoryview(path.read_bytes())
+        if len(data) == self._file_size and _checksum(data[:-4]) == data[-4:]:
+            return True
+        print(f"{path} is damaged, and will be computed again.")
+        return False
+
+    def _check_space(self, count: int) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        needed, free = count * self._file_size, shutil.disk_usage(self.folder).free
+        if needed > free:
+            raise UserError(
+                f"The feature cache needs {needed / 1e9:.2f} GB, and the disk of {self.folder} has "
+                f"{free / 1e9:.2f} GB free. Free some space, or pass another --cache_dir."
+            )
+
+
+def _checksum(data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data).to_bytes(4, "little")
+
+
+def _key(network: Network) -> str:
+    shape = network.architecture
+    settings = [
+        preprocessing.VERSION,
+        network.runtime.policy,
+        shape.image_size,
+        shape.output_stride,
+    ]
+    digest = hashlib.sha256(json.dumps([*settings, shape.preset], sort_keys=True).encode())
+    for weight in network.trunk.weights:
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,73 @@
+"""From a file's bytes to the network's input: the one way, for training and serving alike."""
+
+import functools
+
+import tensorflow as tf
+
+from mlcls_tf.data import exif
+from tfrecords_tools.limits import MAX_PIXELS
+
+# Part of the feature cache's key. Raise it with any change to the pixels that come out.
+VERSION = 1
+
+_JPEG_RATIOS = (1, 2, 4, 8)
+
+
+def preprocess(image_bytes: tf.Tensor, size: int) -> tf.Tensor:
+    """Takes JPEG or PNG files, string [N], to whole upright images, float32 [N, size, size, 3]."""
+    return tf.map_fn(
+        lambda data: resize(decode(data, size), size),
+        image_bytes,
+        fn_output_signature=tf.TensorSpec([size, size, 3]),
+    )
+
+
+def decode(data: tf.Tensor, size: int) -> tf.Tensor:
+    """Decodes a JPEG or PNG file to uint8 [H, W, 3]: upright RGB, with transparency on white.
+
+    A large JPEG is decoded at reduced scale, as far as leaves both sides at least `size`. Other
+    formats fail, because TensorFlow gets the colours of some of them wrong.
+    """
+    is_jpeg = exif.integer(data, 0, 2) == 0xFFD8
+    is_png = exif.integer(data, 0, 4) == 0x89504E47
+    with tf.control_dependencies([tf.Assert(is_jpeg | is_png, ["Not a JPEG or PNG file."])]):
+        image, orientation = tf.cond(
+            tf.identity(is_jpeg),
+            lambda: (_decode_jpeg(data, size), exif.jpeg_orientation(data)),
+            lambda: (_decode_png(data), exif.png_orientation(data)),
+        )
+    return exif.upright(tf.ensure_shape(image, [None, None, 3]), orientation)
+
+
+def resize(image: tf.Tensor, size: int) -> tf.Tensor:
+    """Stretches [H, W, 3] to float32 [size, size, 3], 0 to 255, without aliasing."""
+    return tf.image.resize(image, [size, size], antialias=True)
+
+
+def _decode_jpeg(data: tf.Tensor, size: int) -> tf.Tensor:
+    sides = tf.image.extract_jpeg_shape(data, output_type=tf.int64)[:2]
+    halvings = tf.reduce_min(sides) >= [size * ratio for ratio in _JPEG_RATIOS[1:]]
+    decoder = functools.partial(
+        tf.io.decode_jpeg, _within_limit(data, sides), channels=3, dct_method="INTEGER_ACCURATE"
+    )
+    return tf.switch_case(
+        tf.reduce_sum(tf.cast(halvings, tf.int32)),
+        [functools.partial(decoder, ratio=ratio) for ratio in _JPEG_RATIOS],
+    )
+
+
+def _decode_png(data: tf.Tensor) -> tf.Tensor:
+    sides = tf.stack([exif.integer(data, 16, 4), exif.integer(data, 20, 4)])
+    rgba = tf.io.decode_png(_within_limit(data, sides), channels=4)
+
+    def on_white() -> tf.Tensor:
+        ink, alpha = tf.cast(~rgba[..., :3], tf.uint16), tf.cast(rgba[..., 3:], tf.uint16)
+        return ~tf.cast((ink * alpha + 127) // 255, tf.uint8)
+
+    return tf.cond(tf.reduce_min(rgba[..., 3]) == 255, lambda: rgba[..., :3], on_white)
+
+
+def _within_limit(data: tf.Tensor, sides: tf.Tensor) -> tf.Tensor:
+    fits = tf.reduce_prod(tf.cast(sides, tf.float64)) <= MAX_PIXELS
+    with tf.control_dependencies([tf.Assert(fits, [f"Over the limit of {MAX_PIXELS:,} pixels."])]):
+        return tf.identity(data)

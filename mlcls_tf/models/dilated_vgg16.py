@@ -1,0 +1,69 @@
+"""The first paper's network: VGG16 as DeepLab-LargeFOV dilates it."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import safetensors
+
+from mlcls_tf.models.architecture import Architecture
+from mlcls_tf.models.convolution import Conv3x3
+from mlcls_tf.models.layers import channel_dropout, image_input
+from mlcls_tf.models.runtime import Runtime
+from tfrecords_tools.errors import UserError
+
+HUB_WEIGHTS = "timm/vgg16.tv_in1k"
+
+_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # Filters and convolutions.
+
+
+def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
+    """conv1 to pool5: images to [N, H, W, 512]."""
+    images, x = image_input(architecture.image_size)
+    halvings = {8: 3, 16: 4}[architecture.output_stride]
+    for block, (filters, convolutions) in enumerate(_BLOCKS, start=1):
+        dilation = 16 // architecture.output_stride if block == 5 else 1
+        for index in range(1, convolutions + 1):
+            name = f"block{block}_conv{index}"
+            x = Conv3x3(filters, dilation, runtime.cpu_kernels, name=name, dtype=runtime.policy)(x)
+        window, stride = (2, 2) if block <= halvings else (3, 1)
+        name = f"block{block}_pool"
+        x = keras.layers.MaxPooling2D(window, stride, "same", name=name, dtype=runtime.policy)(x)
+    return keras.Model(images, x, name="trunk")
+
+
+def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> keras.KerasTensor:
+    """fc6 and fc7: features to [N, H, W, 1024]."""
+    dilation = 96 // architecture.output_stride
+    x = Conv3x3(1024, dilation, runtime.cpu_kernels, name="fc6", dtype=runtime.policy)(x)
+    x = channel_dropout(architecture.dropout, "fc6_dropout", runtime.policy)(x)
+    x = keras.layers.Conv2D(1024, 1, activation="relu", name="fc7", dtype=runtime.policy)(x)
+    return channel_dropout(architecture.dropout, "fc7_dropout", runtime.policy)(x)
+
+
+def load_imagenet(trunk: keras.Model, top: keras.Model, path: Path) -> None:
+    """Ports timm's VGG16 from a safetensors file.
+
+    fc6 keeps taps 0, 3 and 6 of its 7x7 kernel, and both fc6 and fc7 every fourth unit. What is
+    kept is scaled up, so that the activations stay near the size that the biases expect.
+    """
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+
+            def port(
+                layer: keras.layers.Layer, name: str, kept: tuple = (), gain: float = 1
+            ) -> None:
+                kernel = np.transpose(file.get_tensor(f"{name}.weight")[kept], (2, 3, 1, 0))
+                layer.set_weights([gain * kernel, file.get_tensor(f"{name}.bias")[kept[:1]]])
+
+            # The source numbers its layers in order, with a ReLU after each convolution.
+            position = 0
+            for layer in trunk.layers:
+                if isinstance(layer, Conv3x3):
+                    port(layer, f"features.{position}")
+                    position += 2
+                position += isinstance(layer, keras.layers.MaxPooling2D)
+            port(top.get_layer("fc6"), "pre_logits.fc1", np.s_[::4, :, ::3, ::3], 49 / 9)
+            port(top.get_layer("fc7"), "pre_logits.fc2", np.s_[::4, ::4], 2)
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise UserError(f"{path} is not the model.safetensors of {HUB_WEIGHTS}: {error}") from error

@@ -1,0 +1,91 @@
+"""Any KerasHub image backbone as a trunk, and the neck that all presets share."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import keras
+from keras import ops
+
+from mlcls_tf.models.architecture import Architecture
+from mlcls_tf.models.layers import channel_dropout, image_input
+from mlcls_tf.models.runtime import Runtime
+from tfrecords_tools.errors import UserError
+
+
+def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
+    """Images to tokens [N, 1 + H * W, D]: first a summary of the image, then the grid by rows."""
+    import keras_hub
+
+    preset = architecture.preset
+    config = {**preset["config"], "dtype": runtime.policy, "name": "backbone"}
+    backbone = getattr(keras_hub.models, preset["class_name"]).from_config(config)
+    images, x = image_input(architecture.image_size, preset["scale"], preset["offset"])
+    # Fine-tuning keeps the pretrained batch-norm statistics: our batches are too small for better.
+    for layer in backbone._flatten_layers():
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.trainable = False
+    x = backbone(keras.tree.pack_sequence_as(backbone.input, [x]))
+    if len(x.shape) == 4:
+        x = ops.reshape(x, (-1, x.shape[1] * x.shape[2], x.shape[3]))
+    cells = math.isqrt(x.shape[1]) ** 2
+    summary = x[:, :1] if x.shape[1] > cells else ops.mean(x, axis=1, keepdims=True)
+    return keras.Model(images, ops.concatenate([summary, x[:, -cells:]], axis=1), name="trunk")
+
+
+def blocks(trunk: keras.Model) -> list[list[keras.layers.Layer]]:
+    """The backbone's layers, cut at its feature pyramid's levels, or one a block without any."""
+    backbone = trunk.get_layer("backbone")
+    levels = {id(output) for output in getattr(backbone, "pyramid_outputs", {}).values()}
+    groups: list[list[keras.layers.Layer]] = [[]]
+    for operation in backbone.operations:
+        if getattr(operation, "weights", None):
+            groups[-1].append(operation)
+        if not levels or levels & set(map(id, keras.tree.flatten(operation.output))):
+            groups.append([])
+    return [group for group in groups if group]
+
+
+def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> keras.KerasTensor:
+    """LayerNorm and a hidden 1x1 layer that also reads the summary: tokens to [N, H, W, 512]."""
+    side, depth = math.isqrt(x.shape[1]), x.shape[2]
+    x = ops.cast(x, "float32")
+    summary = ops.reshape(x[:, :1], (-1, 1, 1, depth))
+    grid = ops.reshape(x[:, 1:], (-1, side, side, depth))
+    if cells := architecture.map_size:
+        if side % cells:
+            raise UserError(f"--map_size={cells} does not divide the trunk's grid of {side} cells.")
+        grid = keras.layers.AveragePooling2D(side // cells, name="shrink")(grid)
+    # A scale and an offset would add nothing before a linear layer, and cost its input gradient.
+    norm = keras.layers.LayerNormalization(center=False, scale=False, name="norm")
+    local = keras.layers.Conv2D(512, 1, name="hidden")(norm(grid))
+    context = keras.layers.Conv2D(
+        512, 1, use_bias=False, kernel_initializer="zeros", name="context"
+    )(norm(summary))
+    x = keras.layers.ReLU(name="hidden_relu")(local + context)
+    return channel_dropout(architecture.dropout, "hidden_dropout")(x)
+
+
+def describe(backbone: Any, location: str) -> dict[str, Any]:
+    """What `build_trunk` needs: the backbone's configuration and its pixel normalisation."""
+    import keras_hub
+
+    processor = Path(location) / "preprocessor_config.json"
+    if processor.exists():
+        settings = json.loads(processor.read_text(encoding="utf-8"))
+        pairs = list(zip(settings["image_mean"], settings["image_std"], strict=True))
+        scale, offset = [1 / (255 * std) for _, std in pairs], [-mean / std for mean, std in pairs]
+    else:
+        converter = keras_hub.layers.ImageConverter.from_preset(location)
+        scale, offset = (
+            list(value) if isinstance(value, list | tuple) else [value] * 3
+            for value in (converter.scale or 1.0, converter.offset or 0.0)
+        )
+    config = backbone.get_config()
+    return {
+        "class_name": type(backbone).__name__,
+        "config": config,
+        "scale": scale,
+        "offset": offset,
+    }

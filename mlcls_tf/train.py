@@ -1,0 +1,36 @@
+"""Converts labelled photos, trains a tagger, evaluates it and writes its SavedModel.
+
+python -m mlcls_tf.train --format=voc --source=my_export --model_dir=my_model
+python -m mlcls_tf.train --flagfile=configs/demo.flags
+
+Run the same command again to resume.
+"""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+from mlcls_tf import flagfiles
+from mlcls_tf.config import TrainConfig
+from tfrecords_tools import cli
+
+
+def main(config: TrainConfig) -> None:
+    if not config.model_dir:
+        named = [
+            *flagfiles.named(sys.argv),
+            config.source,
+            config.records_dir,
+            config.format,
+            "model",
+        ]
+        name = cli.path_of(next(filter(None, named))).resolve().name.split(".")[0]
+        config = dataclasses.replace(config, model_dir=str(Path("runs") / (name or "model")))
+
+    from mlcls_tf.training.job import train
+
+    train(config)
+
+
+if __name__ == "__main__":
+    cli.run(TrainConfig, main, argv=flagfiles.locate(sys.argv[1:]))

@@ -1,0 +1,51 @@
+"""One stage's checkpoints."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+
+from mlcls_tf import arrays
+
+
+class Position(NamedTuple):
+    """How far a stage has got."""
+
+    step: int = 0
+    seconds: float = 0.0
+
+
+class Checkpoints:
+    """Keeps the two newest, so that damage to one costs only the time between them."""
+
+    def __init__(self, folder: Path, lineage: str) -> None:
+        """`lineage` names what the stage started from; a checkpoint of another is not resumed."""
+        self.folder, self._lineage = folder, lineage
+
+    def restore(self, variables: Sequence[keras.Variable]) -> Position:
+        """Loads the newest whole checkpoint into `variables`, if there is one."""
+        for path in reversed(self._paths(self._lineage)):
+            try:
+                stored = arrays.load(path)
+                values = [stored[str(index)] for index in range(len(variables))]
+                position = Position(int(stored["step"]), float(stored["seconds"]))
+            except (arrays.DamagedFileError, KeyError):
+                print(f"The checkpoint {path} is damaged. Going back to the one before, if any.")
+                continue
+            for variable, value in zip(variables, values, strict=True):
+                variable.assign(value)
+            return position
+        return Position()
+
+    def save(self, values: Sequence[np.ndarray], position: Position) -> None:
+        """Writes the values of the variables, then removes all but the checkpoint before."""
+        path = self.folder / f"{self._lineage}-{position.step:09d}.npz"
+        arrays.save(path, {str(at): value for at, value in enumerate(values)} | position._asdict())
+        kept = [each for each in self._paths(self._lineage) if each <= path][-2:]
+        for old in set(self._paths("*")) - set(kept):
+            old.unlink()
+
+    def _paths(self, lineage: str) -> list[Path]:
+        return sorted(self.folder.glob(f"{lineage}-{'[0-9]' * 9}.npz"))

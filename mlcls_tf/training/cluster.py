@@ -1,0 +1,127 @@
+"""The devices and machines that share a job."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrecords_tools import files
+from tfrecords_tools.errors import UserError
+
+
+class Cluster:
+    """A distribution strategy, with the little that workers tell each other outside a step.
+
+    Attributes:
+        strategy: Multi-worker if TF_CONFIG names several machines; else mirrored over every
+            visible GPU, or the CPU if there is none.
+        workers: How many processes share the job.
+        index: This one's number. The chief, which alone writes the model folder, is 0.
+    """
+
+    def __init__(self, strategy: tf.distribute.Strategy | None = None) -> None:
+        self.strategy = strategy or _strategy()
+        self._local = len(self.strategy.extended.worker_devices)
+        self.workers: int = self.strategy.num_replicas_in_sync // self._local
+        first = (
+            self.strategy.experimental_distribute_values_from_function(
+                lambda context: context.replica_id_in_sync_group
+            )
+            if self.workers > 1
+            else 0
+        )
+        self.index = int(self.strategy.experimental_local_results(first)[0]) // self._local
+        self._gather = tf.function(
+            lambda values: self.strategy.gather(values, axis=0), reduce_retracing=True
+        )
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
+
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        """Every worker's `values`, joined on the first axis. Each worker must call this."""
+        if self.workers == 1:
+            return values
+        # Collectives take few dtypes, and no empty tensor: each replica sends a row of padding.
+        wide = values.astype(np.float32 if values.dtype.kind == "f" else np.int64)
+        flat = wide.reshape(len(wide), int(np.prod(wide.shape[1:])))
+        marked = np.pad(np.pad(flat, [(0, 0), (1, 0)], constant_values=1), [(1, 0), (0, 0)])
+        parts = iter([marked, *[marked[:1]] * (self._local - 1)])
+        spread = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant(next(parts))
+        )
+        joined = self._gather(spread).numpy()
+        real = joined[joined[:, 0] == 1, 1:]
+        return real.reshape(len(real), *values.shape[1:]).astype(values.dtype)
+
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether any worker holds it."""
+        return self.gather(np.array([flags], bool)).any(axis=0).tolist()
+
+    def wait(self) -> None:
+        """Returns when every worker has got here."""
+        self.any(False)
+
+    @contextlib.contextmanager
+    def chief_first(self) -> Iterator[None]:
+        """The chief runs the block, and the others after it, to find its work done."""
+        if not self.is_chief:
+            self.wait()
+        yield
+        if self.is_chief:
+            self.wait()
+
+    @contextlib.contextmanager
+    def chief_locks(self, folder: Path) -> Iterator[None]:
+        """Keeps any other job out of `folder`."""
+        with files.locked(folder) if self.is_chief else contextlib.nullcontext():
+            yield
+
+    def feed(
+        self,
+        batch_at: Callable[[int], np.ndarray],
+        steps: range,
+        load: Callable[[tf.Tensor], dict[str, tf.Tensor]],
+    ) -> Iterable[Any]:
+        """Spreads batches over the replicas. Each worker loads only its own replicas' shares.
+
+        Nothing is padded: a replica's share of a short batch is short, or empty.
+
+        Args:
+            batch_at: A step's whole batch, as int64 [N, 2] rows of (example, draw).
+            steps: The steps to feed.
+            load: From a share of such rows to its tensors.
+        """
+        replicas, local = self.strategy.num_replicas_in_sync, self._local
+
+        def share(number: np.ndarray) -> np.ndarray:
+            step, replica = divmod(int(number), local)
+            return np.array_split(batch_at(step), replicas)[self.index * local + replica]
+
+        def load_share(number: tf.Tensor) -> dict[str, tf.Tensor]:
+            return load(tf.ensure_shape(tf.numpy_function(share, [number], tf.int64), [None, 2]))
+
+        def dataset(_: tf.distribute.InputContext) -> tf.data.Dataset:
+            numbers = tf.data.Dataset.range(steps.start * local, steps.stop * local)
+            # A fixed depth bounds the memory, which autotuning would take half of.
+            depth = min(os.cpu_count() or 1, 32)
+            return numbers.map(load_share, num_parallel_calls=depth).prefetch(2 * local)
+
+        return self.strategy.distribute_datasets_from_function(dataset)
+
+
+def _strategy() -> tf.distribute.Strategy:
+    try:
+        jobs = json.loads(os.environ.get("TF_CONFIG", "{}")).get("cluster", {})
+        if sum(map(len, jobs.values())) > 1:
+            return tf.distribute.MultiWorkerMirroredStrategy()
+    except (ValueError, AttributeError, TypeError) as error:
+        raise UserError(f"TF_CONFIG does not describe a cluster: {error}") from error
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return tf.distribute.MirroredStrategy(devices)

@@ -1,0 +1,98 @@
+"""The first paper's losses.
+
+Each gives one float32 value an image, summed over the classes. The loop averages them over the
+whole batch, whatever its size and the number of replicas; the paper sums Eq. 6 over the batch.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrecords_tools.annotated import ABSENT, PRESENT
+
+
+def activation_loss(
+    activation: tf.Tensor, masks: tf.Tensor, boxed: tf.Tensor, states: tf.Tensor, form: str
+) -> tf.Tensor:
+    """L_act, Eq. 6: the Euclidean norm of each class's map minus its summed box masks.
+
+    A class that is unknown, or present without a box, adds nothing.
+
+    Args:
+        activation: [N, H, W, C].
+        masks: [N, H, W, C], in instances a pixel.
+        boxed: bool [N, C], whether the class has a mask.
+        states: [N, C].
+        form: `norm` as written, or `rms`, divided by the root of H * W so that lambda means the
+            same on any grid.
+    """
+    reduce = {"norm": tf.reduce_sum, "rms": tf.reduce_mean}[form]
+    distances = _root(reduce(tf.square(activation - masks), axis=[1, 2]))
+    counts = (states == ABSENT) | ((states == PRESENT) & boxed)
+    return tf.reduce_sum(tf.where(counts, distances, 0.0), axis=1)
+
+
+class Targets(NamedTuple):
+    """Weights [N, C] of the positive and the negative term. Both are 0 for an unknown label."""
+
+    present: tf.Tensor
+    absent: tf.Tensor
+
+
+def class_loss(
+    name: str, logits: tf.Tensor, states: tf.Tensor, positive_weights: np.ndarray | float = 1.0
+) -> tf.Tensor:
+    """L_cls of logits [N, C], with each class's positives weighted by `positive_weights` [C]."""
+    present, absent = (tf.cast(states == state, tf.float32) for state in (PRESENT, ABSENT))
+    return CLASS_LOSSES[name](logits, Targets(present * positive_weights, absent))
+
+
+def rarity_weights(states: np.ndarray, power: float) -> np.ndarray:
+    """float32 [C]: each class's negatives over its positives, at least 1, to `power`."""
+    positives, negatives = ((states == state).sum(axis=0) for state in (PRESENT, ABSENT))
+    return (np.maximum(negatives / np.maximum(positives, 1), 1) ** power).astype(np.float32)
+
+
+def _euclidean(logits: tf.Tensor, targets: Targets) -> tf.Tensor:
+    """Eq. 7, on sigmoids."""
+    squares = targets.present * tf.sigmoid(-logits) ** 2 + targets.absent * tf.sigmoid(logits) ** 2
+    return _root(tf.reduce_sum(squares, axis=1))
+
+
+def _softmax(logits: tf.Tensor, targets: Targets) -> tf.Tensor:
+    """Eq. 8. It has no term for absent classes, so only a softmax, over the known ones, will do."""
+    known = targets.present + targets.absent > 0
+    return -tf.reduce_sum(
+        targets.present * tf.nn.log_softmax(tf.where(known, logits, -1e9)), axis=1
+    )
+
+
+def _sigmoid(logits: tf.Tensor, targets: Targets) -> tf.Tensor:
+    """Binary cross-entropy, which is not in the first paper."""
+    terms = targets.present * tf.nn.softplus(-logits) + targets.absent * tf.nn.softplus(logits)
+    return tf.reduce_sum(terms, axis=1)
+
+
+def _asymmetric(logits: tf.Tensor, targets: Targets) -> tf.Tensor:
+    """Ridnik et al. (2021), Eq. 7, with focusing 0 and 4 and a margin of 0.05."""
+    shifted = tf.nn.relu(tf.sigmoid(logits) - 0.05)
+    negative = -(shifted**4) * tf.math.log1p(-shifted)
+    return tf.reduce_sum(
+        targets.present * tf.nn.softplus(-logits) + targets.absent * negative, axis=1
+    )
+
+
+def _root(squares: tf.Tensor) -> tf.Tensor:
+    """A square root whose gradient at 0 is 0, and which lets a NaN through."""
+    is_zero = squares == 0
+    return tf.where(is_zero, 0.0, tf.sqrt(tf.where(is_zero, 1.0, squares)))
+
+
+CLASS_LOSSES: dict[str, Callable[[tf.Tensor, Targets], tf.Tensor]] = {
+    "euclidean": _euclidean,
+    "softmax": _softmax,
+    "sigmoid": _sigmoid,
+    "asymmetric": _asymmetric,
+}

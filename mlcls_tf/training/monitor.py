@@ -1,0 +1,46 @@
+"""Shows in TensorBoard how a stage is doing."""
+
+import numpy as np
+import tensorflow as tf
+
+from mlcls_tf.data import augmentation, pixels
+from mlcls_tf.evaluation.metrics import mean_ap
+from mlcls_tf.evaluation.scorer import Scorer
+from mlcls_tf.training.splits import Plan
+from mlcls_tf.training.summaries import Log
+from tfrecords_tools.annotated import PRESENT
+from tfrecords_tools.images import open_upright
+
+_LOOKS, _IMAGES, _PICTURES = 5, 500, 6
+
+
+def monitor(
+    scorer: Scorer,
+    plan: Plan,
+    classes: tuple[str, ...],
+    log: Log,
+    epochs: int,
+    epoch: int,
+    step: int,
+) -> None:
+    """Five times in a stage, logs the mAP of a sample of the validation images, and some maps."""
+    if epoch * _LOOKS // epochs == (epoch - 1) * _LOOKS // epochs:
+        return
+    examples = plan.examples
+    sample = np.random.default_rng(0).permutation(plan.validation)[:_IMAGES]
+    states = examples.states[sample]
+    if not plan.folds:  # With folds these weights train on the sample; the folds give the score.
+        log.scalars(step, {"validation/map": mean_ap(scorer.logits(sample)["cnn"], states)})
+
+    shown = sample[(states == PRESENT).any(axis=1)][:_PICTURES]
+    rows = []
+    for row, maps in zip(shown, scorer.maps(shown) if len(shown) else [], strict=True):
+        label = int(np.argmax(examples.states[row] == PRESENT))
+        record = pixels.read(examples, tf.constant(row))
+        pngs = record["masks"][record["mask_classes"] == label]
+        target = np.zeros(maps.shape[:2])
+        if len(pngs):
+            target = augmentation.mask_targets(pngs, augmentation.View(), len(maps))[0][0].numpy()
+        picture = open_upright(examples.image(row), 256)
+        rows.append((classes[label], picture, target.clip(0, 1), maps[..., label]))
+    log.pictures(step, rows)

@@ -1,0 +1,85 @@
+"""What TensorBoard shows."""
+
+import contextlib
+import html
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.plugins.pr_curve import summary as pr_curve
+
+from mlcls_tf import text
+from tfrecords_tools.annotated import PRESENT, UNKNOWN
+from tfrecords_tools.drawing import overlay
+
+_PROFILED_STEPS = (3, 8)
+_PICTURE = (192, 192)
+
+
+class Log:
+    """One TensorBoard run. Without a folder, as on workers other than the chief, it is silent."""
+
+    def __init__(self, folder: Path | None, profile: bool = False) -> None:
+        self._folder, self._profile = folder, profile and folder is not None
+        self._writer = (
+            tf.summary.create_file_writer(str(folder))
+            if folder
+            else tf.summary.create_noop_writer()
+        )
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        with self._writer.as_default():
+            for name, value in values.items():
+                tf.summary.scalar(name, value, step)
+
+    def hyperparameters(self, values: Mapping[str, Any]) -> None:
+        with self._writer.as_default():
+            hparams.hparams({name: value for name, value in values.items() if value is not None})
+
+    def precision_recall(
+        self, classes: Sequence[str], scores: np.ndarray, states: np.ndarray
+    ) -> None:
+        """A curve for each class that has a positive, from scores and states [N, C]."""
+        with self._writer.as_default():
+            for name, column, truth in zip(classes, scores.T, states.T, strict=True):
+                if (truth == PRESENT).any():
+                    known = truth != UNKNOWN
+                    curve = pr_curve.pb(
+                        f"precision_recall/{text.file_name(name)}",
+                        truth[known] == PRESENT,
+                        column[known],
+                        display_name=name,
+                        description=f"<pre>{html.escape(name)}</pre>",
+                    )
+                    tf.summary.experimental.write_raw_pb(curve.SerializeToString(), 0)
+
+    def pictures(
+        self, step: int, rows: Sequence[tuple[str, Image.Image, np.ndarray, np.ndarray]]
+    ) -> None:
+        """For each (class, image, target mask, predicted map), the three side by side."""
+        with self._writer.as_default():
+            for index, (name, picture, *heats) in enumerate(rows):
+                square = picture.resize(_PICTURE)
+                panels = np.hstack([square, *(overlay(square, heat) for heat in heats)])
+                tag = f"image_target_map/{index}_{text.file_name(name)}"
+                tf.summary.image(tag, panels[None], step)
+
+    @contextlib.contextmanager
+    def profiling(self) -> Iterator[Callable[[int], None]]:
+        """Yields a function to call with the number of steps done; it traces a few early ones."""
+        with contextlib.ExitStack() as stack:
+
+            def after(steps: int) -> None:
+                if self._profile and steps == _PROFILED_STEPS[0]:
+                    stack.enter_context(tf.profiler.experimental.Profile(str(self._folder)))
+                elif steps == _PROFILED_STEPS[1]:
+                    stack.close()
+
+            yield after
