@@ -222,6 +222,13 @@ class ExportConfig(UseOptions):
 
     to: str = flag("saved_model", "The format.", choices=("saved_model", "litert", "onnx"))
     output: str | None = flag(None, "Where to write it. Default: in --model_dir.")
+    quantize: bool = flag(
+        False, "8-bit weights and activations, for litert and onnx: smaller, and less exact."
+    )
+
+    def __post_init__(self) -> None:
+        if self.quantize and self.to == "saved_model":
+            raise UserError("--quantize needs --to=litert or --to=onnx.")
 
 
 def model_path(model_dir: str | None) -> Path:
