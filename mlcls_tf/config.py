@@ -40,7 +40,7 @@ class TrainConfig(RunOptions):
     train_split: str = flag("train", "The split to train on, or a sum such as train+val.")
     val_split: str | None = flag(
         None,
-        "The split that fits thresholds. Default: val if it is not trained on, else see --folds.",
+        "The split that fits thresholds. Default: val, unless trained on; else see --folds.",
     )
     eval_split: str | None = flag(
         None, "Scored at the end. Default: test if it has labels, else val, the validation data."

@@ -58,7 +58,7 @@ def augmented(
         boxed = tf.scatter_nd(slots, tf.ones_like(slots[:, 0]), [classes]) > 0
         has_bare_tags = tf.reduce_any((record["states"] == PRESENT) & ~boxed)
         area = tf.where(has_bare_tags, max(min_area, augmentation.MILD_CROP), min_area)
-        view = augmentation.random_view(key + [0, seed << 20], area, flips)
+        view = augmentation.random_view(key + tf.constant([0, seed << 20], tf.int64), area, flips)
         image = augmentation.crop(
             preprocessing.decode(record["image"], round(size / min_area**0.5)), view
         )

@@ -44,17 +44,19 @@ class Conv3x3(keras.layers.Layer):
         return (*input_shape[:-1], self.filters)
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
+        # Winograd's transforms need float32's digits, and on narrow inputs they eat its gain.
+        suits_winograd = images.dtype == tf.float32 and images.shape[-1] >= 128
         method = direct
-        if self.cpu_kernels and self.dilation > 2:
-            method = skipping_padding
-        elif self.cpu_kernels and images.shape[-1] >= 128:  # Narrower, transforms eat the gain.
+        if self.cpu_kernels and suits_winograd and self.dilation <= 2:
             method = winograd
+        elif self.cpu_kernels and self.dilation > 1:
+            method = skipping_padding
         outputs = method(images, tf.convert_to_tensor(self.kernel), self.dilation)
         return tf.nn.relu(tf.nn.bias_add(outputs, self.bias))
 
 
 def direct(images: tf.Tensor, kernel: tf.Tensor, dilation: int) -> tf.Tensor:
-    """TensorFlow's native op."""
+    """TensorFlow's native op. On a CPU without oneDNN it has no gradient when dilated."""
     return tf.nn.conv2d(images, kernel, strides=1, padding="SAME", dilations=dilation)
 
 

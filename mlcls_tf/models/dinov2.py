@@ -124,7 +124,7 @@ def port(backbone: Any, trunk: keras.Model) -> None:
 
 
 def bicubic_matrix(source: int, target: int) -> np.ndarray:
-    """[target, source] weights of PyTorch's bicubic resize: a = -0.75, where TensorFlow has -0.5."""
+    """[target, source] weights of PyTorch's bicubic resize: a = -0.75, not TensorFlow's -0.5."""
     centres = (np.arange(target) + 0.5) * source / target - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
     gap = np.abs(taps - centres[:, None])

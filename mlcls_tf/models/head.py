@@ -47,7 +47,7 @@ def log_odds(probabilities: tf.Tensor) -> tf.Tensor:
 
 
 def softmax_log_odds(logits: tf.Tensor) -> tf.Tensor:
-    """The log-odds [N, C] of a softmax, which stay exact where its probabilities would round to 1."""
+    """The log-odds [N, C] of a softmax, still exact where its probabilities round to 1."""
     is_best = tf.range(logits.shape[1]) == tf.argmax(logits, 1, output_type=tf.int32)[:, None]
     rest = tf.reduce_logsumexp(tf.where(is_best, -1e30, logits), axis=1, keepdims=True)
     return tf.where(is_best, logits - rest, log_odds(tf.nn.softmax(logits)))

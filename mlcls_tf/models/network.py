@@ -18,7 +18,7 @@ Outputs = dict[str, tf.Tensor]
 
 
 class Family(NamedTuple):
-    """How a kind of trunk is built. XLA speeds a transformer's inference, and slows convolutions."""
+    """How a kind of trunk is built. XLA speeds transformers' inference, and slows convolutions."""
 
     trunk: Callable[[Architecture, Runtime], keras.Model]
     neck: Callable[[keras.KerasTensor, Architecture, Runtime], keras.KerasTensor]

@@ -23,7 +23,7 @@ def resolve(wanted: Architecture, weights_file: str | None) -> tuple[Architectur
         if weights_file:
             path = path_of(weights_file)
         else:
-            path = _hub_folder(dilated_vgg16.HUB_WEIGHTS, "--vgg_weights") / "model.safetensors"
+            path = hub_folder(dilated_vgg16.HUB_WEIGHTS, "--vgg_weights") / "model.safetensors"
         return wanted, lambda network: dilated_vgg16.load_imagenet(network.trunk, network.top, path)
     return _resolve_preset(wanted)
 
@@ -31,12 +31,11 @@ def resolve(wanted: Architecture, weights_file: str | None) -> tuple[Architectur
 def _resolve_preset(wanted: Architecture) -> tuple[Architecture, Initialiser]:
     import keras_hub
 
-    location, size = (
-        str(path_of(wanted.trunk)) if wanted.trunk[0] == "~" else wanted.trunk,
-        wanted.image_size,
-    )
+    location, size = wanted.trunk, wanted.image_size
     if location.startswith("hf://"):
-        location = str(_hub_folder(location.removeprefix("hf://"), "--trunk"))
+        location = str(hub_folder(location.removeprefix("hf://"), "--trunk"))
+    elif path_of(location).is_dir():
+        location = str(path_of(location))
     try:
         backbone = keras_hub.models.Backbone.from_preset(location, image_shape=(size, size, 3))
         sizes = dinov2.describe(backbone)
@@ -63,7 +62,7 @@ def _resolve_preset(wanted: Architecture) -> tuple[Architecture, Initialiser]:
     return dataclasses.replace(wanted, trunk=kind, preset=preset), initialise
 
 
-def _hub_folder(repository: str, flag: str) -> Path:
+def hub_folder(repository: str, flag: str) -> Path:
     """The local copy of a Hugging Face model, without any file that could hold pickled code."""
     try:
         config = huggingface_hub.try_to_load_from_cache(repository, "config.json")

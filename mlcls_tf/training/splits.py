@@ -41,7 +41,7 @@ class Plan:
     def note(self) -> str:
         """Where the validation scores come from."""
         if self.folds:
-            return f"Each training image was scored by a head that did not see it ({len(self.folds)} folds)."
+            return f"Validation is out of fold: {len(self.folds)} heads each scored unseen images."
         if self.split:
             return f"The split {self.split} was not trained on."
         return "A tenth of the training split was held out."

@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mlcls_tf.models import convolution
+
+METHODS = [convolution.direct, convolution.skipping_padding, convolution.winograd]
+
+
+def by_definition(images, kernel, dilation):
+    side = images.shape[1]
+    padded = tf.pad(images, [[0, 0], [dilation] * 2, [dilation] * 2, [0, 0]])
+    return sum(
+        tf.einsum(
+            "nyxi,io->nyxo",
+            padded[:, y * dilation :, x * dilation :][:, :side, :side],
+            kernel[y, x],
+        )
+        for y in range(3)
+        for x in range(3)
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(st.integers(1, 19), st.sampled_from([1, 2, 6, 12]), st.integers(1, 3))
+def test_values_and_gradients_equal_the_definition(method, side, dilation, batch):
+    rng = np.random.default_rng(side)
+    shapes = (batch, side, side, 3), (3, 3, 3, 2), (batch, side, side, 2)
+    images, kernel, weights = (tf.constant(rng.normal(size=shape), tf.float32) for shape in shapes)
+
+    if method is convolution.direct:
+        dilation = 1  # Its dilated values are checked in the network's test of runtimes.
+
+    def results(function):
+        with tf.GradientTape() as tape:
+            tape.watch([images, kernel])
+            outputs = function(images, kernel, dilation)
+        return [outputs, *tape.gradient(outputs, [images, kernel], weights)]
+
+    for found, expected in zip(results(method), results(by_definition), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_empty_batch(method):
+    assert method(tf.zeros([0, 7, 7, 3]), tf.ones([3, 3, 3, 2]), 2).shape == (0, 7, 7, 2)
+
+
+def test_dilated_gradients_without_onednn():
+    script = """
+import tensorflow as tf
+from mlcls_tf.models.convolution import Conv3x3
+images, layer = tf.Variable(tf.ones([1, 3, 3, 1])), Conv3x3(1, 2, cpu_kernels=True)
+layer(images)
+kernel = layer.kernel
+kernel.assign(tf.ones([3, 3, 1, 1]))
+with tf.GradientTape() as tape:
+    outputs = layer(images)
+print(*(each.numpy().astype(int).ravel() for each in tape.gradient(outputs, [images, kernel])))
+"""
+    environment = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": "0"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == "[4 2 4 2 1 2 4 2 4] [1 3 1 3 9 3 1 3 1]", done.stderr

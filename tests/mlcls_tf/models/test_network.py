@@ -1,0 +1,99 @@
+import keras
+import numpy as np
+import pytest
+import scipy.special
+import tensorflow as tf
+
+from mlcls_tf.models import head
+from mlcls_tf.models.architecture import Architecture
+from mlcls_tf.models.network import Network
+from mlcls_tf.models.runtime import Runtime, choose_runtime
+from mlcls_tf.training.objectives import freeze_blocks
+from tfrecords_tools.errors import UserError
+
+DINO = {"patch_size": 8, "num_layers": 2, "hidden_dim": 8, "num_heads": 2, "intermediate_dim": 16}
+ARCHITECTURES = {
+    "light_cnn": Architecture("light_cnn", 32, 3, 8),
+    "dilated_vgg16": Architecture("dilated_vgg16", 32, 3, 8),
+    "dinov2": Architecture("dinov2", 32, 3, preset=DINO),
+}
+IMAGES = np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)).astype(np.float32)
+
+
+def randomised(architecture):
+    keras.utils.set_random_seed(0)
+    network, rng = Network(architecture, Runtime()), np.random.default_rng(0)
+    for weight in network.named_weights().values():
+        if not weight.numpy().any():
+            weight.assign(rng.normal(0, 0.01, weight.shape))
+    return network
+
+
+@pytest.mark.parametrize("trunk", ARCHITECTURES)
+def test_every_runtime_gives_the_same_answer(trunk):
+    network = randomised(ARCHITECTURES[trunk])
+    expected = network.classifier(IMAGES)
+    shapes = {name: each.shape for name, each in expected.items()}
+    assert shapes == {"activation": (2, 4, 4, 3), "classification": (2, 3)}
+    size = np.abs(expected["activation"]).max()
+    for runtime, tolerance in (
+        (Runtime(cpu_kernels=True), 1e-3),
+        (Runtime("mixed_bfloat16", True), 0.1),
+    ):
+        other = Network(network.architecture, runtime)
+        for name, value in network.get_weights().items():
+            other.named_weights()[name].assign(value)
+        found = other.classifier(IMAGES)["activation"]
+        assert found.dtype == tf.float32
+        np.testing.assert_allclose(found, expected["activation"], atol=tolerance * size)
+
+
+@pytest.mark.parametrize(("stride", "grid"), [(8, 41), (16, 21)])
+def test_the_vgg_has_deeplabs_size(stride, grid):
+    network = Network(Architecture("dilated_vgg16", 321, 20, stride), Runtime())
+    assert network.grid == grid
+    assert round(network.classifier.count_params() / 1e6, 1) == 20.5
+    dilations = (
+        network.trunk.get_layer("block5_conv1").dilation,
+        network.top.get_layer("fc6").dilation,
+    )
+    assert dilations == {8: (2, 12), 16: (1, 6)}[stride]
+
+
+def test_pooling_by_hand_and_on_any_grid():
+    evidence = tf.math.log(tf.reshape([1.0, 2, 3, 10], [1, 2, 2, 1]))
+    for maps in (evidence, tf.tile(evidence, [1, 3, 3, 1])):
+        np.testing.assert_allclose(head.LogMeanExp()(maps), [[np.log(4)]], rtol=1e-6)
+
+
+def test_softmax_log_odds_do_not_saturate():
+    found = head.softmax_log_odds(tf.constant([[0, np.log(3)], [40, 0]], tf.float32))
+    np.testing.assert_allclose(found, [[-np.log(3), np.log(3)], [40, -40]], rtol=1e-5)
+
+
+def test_fusion_is_the_maximum_of_the_two_probabilities():
+    network = randomised(Architecture("light_cnn", 32, 9, annotator_width=8, max_labels=2))
+    network.top.get_layer("evidence").offset.assign(np.linspace(-5, 2, 9))
+    found = network.scores(network.trunk(IMAGES))
+    cnn, rnn = scipy.special.expit(found["cnn"].numpy()), found["rnn_scores"].numpy()
+    assert (cnn > rnn).any() and (cnn < rnn).any()
+    np.testing.assert_allclose(tf.sigmoid(found["cnn_rnn"]), np.maximum(cnn, rnn), rtol=1e-4)
+
+
+def test_frozen_blocks():
+    network = Network(ARCHITECTURES["dinov2"], Runtime())
+    with pytest.raises(UserError, match="only 2 blocks"):
+        freeze_blocks(network, 3)
+    freeze_blocks(network, 1)
+    owners = {weight.path.split("/")[0] for weight in network.trunk.trainable_weights}
+    assert owners == {"block2", "block2_norm"}
+
+
+@pytest.mark.parametrize(
+    ("capability", "policy"), [(6, "float32"), (7, "mixed_float16"), (9, "mixed_bfloat16")]
+)
+def test_precision_follows_the_gpu(monkeypatch, capability, policy):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+    details = {"compute_capability": (capability, 0)}
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda device: details)
+    assert choose_runtime("dilated_vgg16") == Runtime(policy, cpu_kernels=False)
