@@ -93,7 +93,7 @@ class TrainConfig(RunOptions):
     head_learning_rate: float | None = flag(None, "The head stage's peak rate. Default: by trunk.")
     learning_rate: float | None = flag(
         None,
-        "The peak rate of --epochs; a pretrained trunk's head gets ten times it. Default: by trunk.",
+        "The peak rate of --epochs; a pretrained trunk's head gets 10 times it. Default: by trunk.",
     )
     weight_decay: float = flag(0.05, "The decay of kernels.")
     flips: bool = flag(
@@ -116,33 +116,37 @@ class TrainConfig(RunOptions):
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
                 raise UserError(f"--{name}={value} must be from {low:,} to {high:,}.")
+        self._check_trunk()
+        self._check_stages()
+        if self.cached_flips and not self.flips:
+            raise UserError("--cached_flips contradicts --noflips.")
+        if "test" in split_names(self.val_split):
+            raise UserError("--val_split=test is refused: nothing may be fitted on a test split.")
+
+    def _check_trunk(self) -> None:
+        is_preset = self.trunk not in (SCRATCH_TRUNK, VGG_TRUNK)
+        if self.output_stride not in (8, 16):
+            raise UserError(f"--output_stride={self.output_stride} must be 8 or 16.")
+        if is_preset and self.output_stride != 16:
+            raise UserError("--output_stride does not apply to a preset.")
+        if self.map_size and not is_preset:
+            raise UserError("--map_size applies to presets only. Use --output_stride.")
+        if self.vgg_weights and self.trunk != VGG_TRUNK:
+            raise UserError("--vgg_weights needs --trunk=dilated_vgg16.")
+
+    def _check_stages(self) -> None:
         untrained = self.trunk == SCRATCH_TRUNK and not self.init_from
-        is_preset = self.trunk not in _BY_TRUNK
-        contradictions = {
-            "--trunk is empty.": not self.trunk,
-            f"--output_stride={self.output_stride} must be 8 or 16.": self.output_stride
-            not in (8, 16),
-            "--output_stride does not apply to a preset.": is_preset and self.output_stride != 16,
-            "--map_size applies to presets only; use --output_stride.": self.map_size
-            and not is_preset,
-            "--vgg_weights needs --trunk=dilated_vgg16.": self.vgg_weights
-            and self.trunk != VGG_TRUNK,
-            "--head_epochs needs a trained trunk, and light_cnn starts from scratch. Use --epochs.": untrained
-            and self.head_epochs,
-            "--frozen_blocks would freeze random weights: light_cnn starts from scratch.": untrained
-            and self.frozen_blocks,
-            "Nothing would train the classifier: raise --head_epochs or --epochs.": not self.init_from
-            and (self.epochs == 0 if untrained else self.head_epochs == 0 and not self.epochs),
-            "--cached_flips contradicts --noflips.": self.cached_flips and not self.flips,
-            "--folds must be 0, or at least 2.": self.folds == 1,
-            "--folds needs a trunk that stays frozen, so --epochs=0.": self.folds
-            and (self.epochs or untrained),
-            "--val_split=test is refused: nothing may be fitted on a test split.": "test"
-            in split_names(self.val_split),
-        }
-        for message, holds in contradictions.items():
-            if holds:
-                raise UserError(message)
+        if untrained and self.head_epochs:
+            raise UserError("--head_epochs needs a trained trunk, which light_cnn is not.")
+        if untrained and self.frozen_blocks:
+            raise UserError("--frozen_blocks would freeze random weights: light_cnn has no others.")
+        is_idle = self.epochs == 0 if untrained else self.head_epochs == 0 and not self.epochs
+        if is_idle and not self.init_from:
+            raise UserError("Nothing would train the classifier: raise --head_epochs or --epochs.")
+        if self.folds == 1:
+            raise UserError("--folds must be 0, or at least 2.")
+        if self.folds and (self.epochs or untrained):
+            raise UserError("--folds needs a trunk that stays frozen, so --epochs=0.")
 
     def resolved(self, images: int) -> "TrainConfig":
         """With every default filled in, for a training split of so many images."""
