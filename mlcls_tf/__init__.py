@@ -9,8 +9,12 @@ import os
 import platform
 from typing import TYPE_CHECKING
 
+from tfrecords_tools.errors import UserError
+
 if TYPE_CHECKING:
     from mlcls_tf.serving.tagger import Tagger
+
+__all__ = ["UserError", "load"]
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 if platform.machine() in ("x86_64", "AMD64"):

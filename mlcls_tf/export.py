@@ -1,21 +1,37 @@
 """Writes a trained model in a format to ship, with its class names and thresholds.
 
-python -m mlcls_tf.export --model_dir=my_model --to=saved_model --output=tagger
+python -m mlcls_tf.export --model_dir=my_model --to=onnx --output=tagger.onnx
 """
 
+from mlcls_tf import quiet
 from mlcls_tf.config import ExportConfig, model_path
 from tfrecords_tools import cli
+
+_DEFAULT_NAMES = {"saved_model": "saved_model", "litert": "model.tflite", "onnx": "model.onnx"}
 
 
 def main(config: ExportConfig) -> None:
     model_dir = model_path(config.model_dir)
+    output = cli.path_of(config.output) if config.output else model_dir / _DEFAULT_NAMES[config.to]
 
-    from mlcls_tf.serving import saved_model
+    quiet.import_tensorflow()
+    from mlcls_tf.serving import converted, saved_model
     from mlcls_tf.serving.model_folder import StoredModel
 
     model = StoredModel.open(model_dir)
-    output = cli.path_of(config.output) if config.output else model_dir / "saved_model"
-    saved_model.write(model, model.decision(config), output)
+    decision, size = model.decision(config), model.architecture.image_size
+    if config.to == "saved_model":
+        saved_model.write(model, decision, output)
+        print("Input: image_bytes, string [N], JPEG or PNG files.")
+    else:
+        deviation = converted.write(
+            model, decision, config.to, output, quantize=config.quantize, overwrite=config.overwrite
+        )
+        print(deviation)
+        print(
+            f"Input: images, float32 [N, {size}, {size}, 3], RGB from 0 to 255: the whole upright "
+            "image, stretched with an antialiased bilinear filter."
+        )
     print(f"Exported: {output}")
 
 

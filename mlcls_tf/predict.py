@@ -6,6 +6,7 @@ python -m mlcls_tf.predict --model_dir=my_model --output=tags.csv --heatmaps=map
 import sys
 from pathlib import Path
 
+from mlcls_tf import quiet
 from mlcls_tf.config import PredictConfig, model_path
 from tfrecords_tools import cli
 from tfrecords_tools.errors import UserError
@@ -18,6 +19,7 @@ def main(config: PredictConfig, arguments: list[str]) -> int:
     heatmaps_dir = cli.path_of(config.heatmaps) if config.heatmaps else None
     photos = _find_photos(arguments, heatmaps_dir)
 
+    quiet.import_tensorflow()
     from mlcls_tf.progress import progress_bar
     from mlcls_tf.serving import outputs
     from mlcls_tf.serving.tagger import Tagger

@@ -1,10 +1,10 @@
-"""Reads and applies the EXIF orientation inside the graph; TensorFlow's decoders ignore it."""
+"""Reads inside the graph what TensorFlow's decoders ignore: above all, the EXIF orientation."""
 
 import tensorflow as tf
 
 _ORIENTATION_TAG = 0x0112
 _START_OF_SCAN = 0xDA
-_APP1 = 0xE1
+_APP1, _APP2 = 0xE1, 0xE2
 
 
 def integer(data: tf.Tensor, offset: tf.Tensor | int, size: int) -> tf.Tensor:
@@ -13,32 +13,25 @@ def integer(data: tf.Tensor, offset: tf.Tensor | int, size: int) -> tf.Tensor:
 
 
 def jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
-    """The orientation, 1 to 8, of a JPEG file. Walks its segments, as a thumbnail has its own."""
+    """The orientation, 1 to 8, of a JPEG file."""
+    found, offset = _find_segment(data, _APP1, b"Exif")
+    return tf.cond(found, lambda: _tiff_orientation(data, offset + 10), lambda: _int64(1))
 
-    def is_exif(offset: tf.Tensor) -> tf.Tensor:
-        return (integer(data, offset + 1, 1) == _APP1) & (_text(data, offset + 4, 4) == b"Exif")
 
-    def before_exif(offset: tf.Tensor) -> tf.Tensor:
-        lead, marker = tf.unstack(_bytes(data, offset, 2))
-        return (lead == 0xFF) & (marker != _START_OF_SCAN) & ~is_exif(offset)
-
-    def skip(offset: tf.Tensor) -> list[tf.Tensor]:
-        is_fill = integer(data, offset + 1, 1) == 0xFF
-        return [offset + tf.where(is_fill, _int64(1), 2 + integer(data, offset + 2, 2))]
-
-    (offset,) = tf.while_loop(before_exif, skip, [_int64(2)])
-    return tf.cond(is_exif(offset), lambda: _tiff_orientation(data, offset + 10), lambda: _int64(1))
+def jpeg_has_profile(data: tf.Tensor) -> tf.Tensor:
+    """Whether a JPEG file carries an ICC colour profile."""
+    return _find_segment(data, _APP2, b"ICC_PROFILE")[0]
 
 
 def png_orientation(data: tf.Tensor) -> tf.Tensor:
     """The orientation, 1 to 8, in a PNG file's eXIf chunk."""
+    return _tiff_orientation(data, _find_chunk(data, b"eXIf", b"IEND") + 8)
 
-    def before_exif(offset: tf.Tensor) -> tf.Tensor:
-        kind = _text(data, offset + 4, 4)
-        return (kind != b"eXIf") & (kind != b"IEND") & (kind != b"")
 
-    (offset,) = tf.while_loop(before_exif, lambda at: [at + 12 + integer(data, at, 4)], [_int64(8)])
-    return _tiff_orientation(data, offset + 8)
+def png_has_transparency(data: tf.Tensor) -> tf.Tensor:
+    """Whether a PNG file has an alpha channel, or names transparent colours."""
+    has_alpha = integer(data, 25, 1) >= 4  # The colour type.
+    return has_alpha | (_text(data, _find_chunk(data, b"tRNS", b"IDAT") + 4, 4) == b"tRNS")
 
 
 def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
@@ -50,6 +43,36 @@ def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     turned = tf.cond(when(5, 6, 7, 8), lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
     mirrored = tf.cond(when(2, 3, 6, 7), lambda: tf.reverse(turned, [1]), lambda: turned)
     return tf.cond(when(3, 4, 7, 8), lambda: tf.reverse(mirrored, [0]), lambda: mirrored)
+
+
+def _find_segment(data: tf.Tensor, marker: int, name: bytes) -> tuple[tf.Tensor, tf.Tensor]:
+    """Whether a JPEG file has a segment, and where. Walks them, as a thumbnail has its own."""
+
+    def is_wanted(offset: tf.Tensor) -> tf.Tensor:
+        return (_text(data, offset + 1, 1) == bytes([marker])) & (
+            _text(data, offset + 4, len(name)) == name
+        )
+
+    def before_wanted(offset: tf.Tensor) -> tf.Tensor:
+        lead, kind = tf.unstack(_bytes(data, offset, 2))
+        return (lead == 0xFF) & (kind != _START_OF_SCAN) & ~is_wanted(offset)
+
+    def skip(offset: tf.Tensor) -> list[tf.Tensor]:
+        is_fill = _text(data, offset + 1, 1) == b"\xff"
+        return [offset + tf.where(is_fill, _int64(1), 2 + integer(data, offset + 2, 2))]
+
+    (offset,) = tf.while_loop(before_wanted, skip, [_int64(2)])
+    return is_wanted(offset), offset
+
+
+def _find_chunk(data: tf.Tensor, *kinds: bytes) -> tf.Tensor:
+    """The offset of a PNG file's first chunk of one of `kinds`, or one past its end."""
+    (offset,) = tf.while_loop(
+        lambda at: tf.reduce_all(_text(data, at + 4, 4) != tf.constant([*kinds, b""])),
+        lambda at: [at + 12 + integer(data, at, 4)],
+        [_int64(8)],
+    )
+    return offset
 
 
 def _tiff_orientation(data: tf.Tensor, start: tf.Tensor) -> tf.Tensor:

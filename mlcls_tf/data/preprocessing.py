@@ -45,7 +45,11 @@ def resize(image: tf.Tensor, size: int) -> tf.Tensor:
 
 
 def _decode_jpeg(data: tf.Tensor, size: int) -> tf.Tensor:
-    sides = tf.image.extract_jpeg_shape(data, output_type=tf.int64)[:2]
+    sides, channels = tf.split(tf.image.extract_jpeg_shape(data, output_type=tf.int64), [2, 1])
+    # Inks have no colours but by their profile, which TensorFlow ignores.
+    is_managed = tf.cond(channels[0] == 4, lambda: exif.jpeg_has_profile(data), lambda: False)
+    with tf.control_dependencies([tf.Assert(~is_managed, ["Convert this CMYK JPEG to RGB."])]):
+        data = tf.identity(data)
     halvings = tf.reduce_min(sides) >= [size * ratio for ratio in _JPEG_RATIOS[1:]]
     decoder = functools.partial(
         tf.io.decode_jpeg, _within_limit(data, sides), channels=3, dct_method="INTEGER_ACCURATE"
@@ -58,13 +62,15 @@ def _decode_jpeg(data: tf.Tensor, size: int) -> tf.Tensor:
 
 def _decode_png(data: tf.Tensor) -> tf.Tensor:
     sides = tf.stack([exif.integer(data, 16, 4), exif.integer(data, 20, 4)])
-    rgba = tf.io.decode_png(_within_limit(data, sides), channels=4)
+    data = _within_limit(data, sides)
 
     def on_white() -> tf.Tensor:
+        rgba = tf.io.decode_png(data, channels=4)
         ink, alpha = tf.cast(~rgba[..., :3], tf.uint16), tf.cast(rgba[..., 3:], tf.uint16)
         return ~tf.cast((ink * alpha + 127) // 255, tf.uint8)
 
-    return tf.cond(tf.reduce_min(rgba[..., 3]) == 255, lambda: rgba[..., :3], on_white)
+    # Asked for alpha, TensorFlow makes an opaque PNG of under 8 bits nearly transparent.
+    return tf.cond(exif.png_has_transparency(data), on_white, lambda: tf.io.decode_png(data, 3))
 
 
 def _within_limit(data: tf.Tensor, sides: tf.Tensor) -> tf.Tensor:

@@ -1,14 +1,19 @@
 """The model as one graph, from pixels to calibrated scores, labels and maps: what exports hold."""
 
+import functools
 import json
 
+import keras
 import numpy as np
 import scipy.special
 import tensorflow as tf
 
 from mlcls_tf.evaluation.decision import Decision
 from mlcls_tf.models.network import Network, Outputs
+from mlcls_tf.models.runtime import Runtime
 from mlcls_tf.serving.model_folder import StoredModel
+
+METADATA_KEY = "mlcls_tf"
 
 
 def tag_pixels(network: Network, output: str, decision: Decision, images: tf.Tensor) -> Outputs:
@@ -27,6 +32,30 @@ def tag_pixels(network: Network, output: str, decision: Decision, images: tf.Ten
         best = tf.math.top_k(logits, decision.top_k).indices
         labels = tf.reduce_sum(tf.one_hot(best, logits.shape[1]), axis=1) > 0
     return {"scores": tf.sigmoid(logits), "labels": labels, "maps": tf.sigmoid(found["evidence"])}
+
+
+def for_converters(
+    model: StoredModel, decision: Decision
+) -> tf.types.experimental.PolymorphicFunction:
+    """`tag_pixels` as a function of `images`, with no loop and the plainest normalisation."""
+    network, size = model.network(Runtime(unroll=True)), model.architecture.image_size
+    for layer in network.classifier._flatten_layers():
+        is_norm = type(layer) is keras.layers.LayerNormalization
+        if is_norm and layer.axis == [-1] and not layer.rms_scaling:
+            layer.call = functools.partial(_layer_norm, layer)
+    return tf.function(
+        lambda images: tag_pixels(network, model.output, decision, images),
+        [tf.TensorSpec([None, size, size, 3], name="images")],
+        autograph=False,
+    )
+
+
+def _layer_norm(layer: keras.layers.LayerNormalization, x: tf.Tensor) -> tf.Tensor:
+    """The textbook formula, which ONNX Runtime fuses into one kernel. Keras's has twice the ops."""
+    x -= tf.reduce_mean(x, -1, keepdims=True)
+    x /= tf.sqrt(tf.reduce_mean(x**2, -1, keepdims=True) + layer.epsilon)
+    x = x * layer.gamma if layer.scale else x
+    return x + layer.beta if layer.center else x
 
 
 def metadata(model: StoredModel, decision: Decision) -> str:

@@ -13,20 +13,28 @@ from mlcls_tf.serving.model_folder import StoredModel
 from tfrecords_tools import files
 from tfrecords_tools.errors import UserError
 
-_METADATA = Path("assets.extra") / "mlcls_tf.json"
+_METADATA = Path("assets.extra") / f"{graph.METADATA_KEY}.json"
+_PARTS = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra", ".DS_Store"}
 
 
 def write(model: StoredModel, decision: Decision, folder: Path) -> None:
     """Exports in float32 with standard ops, whatever it was trained with, to serve anywhere."""
-    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    if not is_free and not (folder / _METADATA).exists():
-        raise UserError(f"{folder} holds files that are not an earlier export. Give a new folder.")
+    if folder.exists() and not _is_replaceable(folder):
+        raise UserError(
+            f"{folder} holds files that are not an earlier export's. Move them, or give another "
+            "folder."
+        )
     network = model.network(Runtime())
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "image_bytes")], autograph=False)
     def serve(image_bytes: tf.Tensor) -> Outputs:
         images = preprocess(image_bytes, model.architecture.image_size)
-        return graph.tag_pixels(network, model.output, decision, images)
+        # Convolutions fail on an empty batch, so that one gets a black image, and drops its row.
+        count = tf.shape(image_bytes)[0]
+        padded = tf.pad(images, [[0, tf.cast(count == 0, tf.int32)], [0, 0], [0, 0], [0, 0]])
+        padded = tf.ensure_shape(padded, images.shape)
+        found = graph.tag_pixels(network, model.output, decision, padded)
+        return {name: values[:count] for name, values in found.items()}
 
     @tf.function(input_signature=[], autograph=False)
     def class_names() -> Outputs:
@@ -34,6 +42,13 @@ def write(model: StoredModel, decision: Decision, folder: Path) -> None:
 
     module = tf.Module()
     module.weights = [weight.value for weight in network.named_weights().values()]
-    with files.replacing(folder) as scratch:
+    with files.replacing(folder.resolve()) as scratch:
         tf.saved_model.save(module, scratch, {"serving_default": serve, "class_names": class_names})
         files.write_text(scratch / _METADATA, graph.metadata(model, decision))
+
+
+def _is_replaceable(folder: Path) -> bool:
+    if not folder.is_dir():
+        return False
+    names = {path.name for path in folder.iterdir()}
+    return not names or (names <= _PARTS and (folder / _METADATA).exists())

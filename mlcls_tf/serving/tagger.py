@@ -6,7 +6,7 @@ import dataclasses
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ from tfrecords_tools.errors import UserError
 Photo = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 _BATCH = 8
+_MANY = 100  # From so many images, the trunk may be compiled.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Prediction:
     photo: Photo = dataclasses.field(repr=False)
 
     def overlays(self, labels: Iterable[str] | None = None) -> dict[str, Image.Image]:
-        """The image, at most 1,024 pixels a side, under the map of each predicted or given label."""
+        """The image, at most 1,024 pixels a side, under each predicted or given label's map."""
         picture = images.open_upright(_file_bytes(self.photo), 1024)
         names = self.labels if labels is None else labels
         return {name: drawing.overlay(picture, self.maps[name]) for name in names}
@@ -57,7 +58,8 @@ class Tagger:
     def __init__(self, model_dir: str | os.PathLike[str], point: OperatingPoint) -> None:
         model = StoredModel.open(Path(model_dir).expanduser())
         self.classes, self._decision = model.classes, model.decision(point)
-        self._network = network = model.network()
+        network = model.network()
+        self._trunks = {False: network.feature_function(1), True: network.feature_function(_MANY)}
         size = model.architecture.image_size
 
         def prepare(data: tf.Tensor) -> tf.Tensor:
@@ -80,15 +82,20 @@ class Tagger:
             raise result
         return result
 
-    def predict_many(self, photos: Sequence[Photo]) -> Iterator[Prediction | UserError]:
-        """Tags images in batches, in order. One that cannot be read gives its error in its place."""
-        trunk = self._network.feature_function(len(photos))
+    def predict_many(self, photos: Iterable[Photo]) -> Iterator[Prediction | UserError]:
+        """Tags images in batches, in order. One that cannot be read gives its error instead."""
+        if isinstance(photos, str | bytes | os.PathLike | Image.Image):
+            raise UserError("predict_many takes a list of images. For one, use predict.")
+        photos = list(photos)
+        many = len(photos) >= _MANY
         prepared = zip(photos, self._prepare_ahead(photos), strict=True)
         while batch := list(itertools.islice(prepared, _BATCH)):
             pixels = [each for _, each in batch if not isinstance(each, UserError)]
             rows: Iterator[tuple[np.ndarray, ...]] = iter(())
             if pixels:
-                logits, maps = self._score(trunk(tf.stack(pixels)))
+                # Each new size of batch would be compiled anew. The padding's rows are never read.
+                padding = pixels[:1] * (_BATCH - len(pixels)) if many else []
+                logits, maps = self._score(self._trunks[many](tf.stack(pixels + padding)))
                 scores = self._decision.scores(logits.numpy())
                 rows = zip(scores, self._decision.labels(scores), maps.numpy(), strict=True)
             for photo, each in batch:
@@ -122,9 +129,7 @@ class Tagger:
             return self._prepare(tf.constant(images.servable(_file_bytes(photo))))
         except tf.errors.InvalidArgumentError:
             return UserError(f"{name}: the JPEG data is truncated or corrupt")
-        except OSError as error:
-            return UserError(f"{name}: {error.strerror}")
-        except UserError as error:
+        except (UserError, OSError) as error:  # A Pillow image may be read only now.
             return UserError(f"{name}: {error}")
 
 
@@ -132,7 +137,12 @@ def _file_bytes(photo: Photo) -> bytes:
     if isinstance(photo, bytes):
         return photo
     if isinstance(photo, np.ndarray):
-        if photo.dtype != np.uint8 or photo.shape[2:] not in ((), (3,), (4,)) or photo.ndim < 2:
+        if (
+            photo.dtype != np.uint8
+            or photo.shape[2:] not in ((), (3,), (4,))
+            or photo.ndim < 2
+            or not photo.size
+        ):
             raise UserError(
                 f"an array must be uint8 [H, W, 3], not {photo.dtype} {list(photo.shape)}"
             )
@@ -141,4 +151,4 @@ def _file_bytes(photo: Photo) -> bytes:
         buffer = io.BytesIO()
         ImageOps.exif_transpose(photo).save(buffer, "TIFF")  # Holds every mode, and is quick.
         return buffer.getvalue()
-    return Path(photo).expanduser().read_bytes()
+    return images.read_image(Path(photo).expanduser())

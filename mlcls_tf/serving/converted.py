@@ -1,0 +1,60 @@
+"""LiteRT and ONNX files: converted, run and compared with the SavedModel, and only then written."""
+
+import importlib
+import os
+from pathlib import Path
+from types import ModuleType
+
+from mlcls_tf import quiet
+from mlcls_tf.evaluation.decision import Decision
+from mlcls_tf.serving import graph
+from mlcls_tf.serving.comparison import Reference
+from mlcls_tf.serving.model_folder import StoredModel
+from tfrecords_tools import files
+from tfrecords_tools.errors import UserError
+
+
+def write(
+    model: StoredModel, decision: Decision, to: str, path: Path, *, quantize: bool, overwrite: bool
+) -> str:
+    """Exports to `litert` or `onnx`. Returns how far the file is from the SavedModel, in words."""
+    kind = _import_format(to)
+    if path.exists():
+        if not path.is_file():
+            raise UserError(
+                f"--output={path} must be a file, such as {path / 'model'}{kind.SUFFIX}."
+            )
+        if not overwrite and path.stat().st_size and kind.read_metadata(path) is None:
+            raise UserError(
+                f"{path} exists, and is not an earlier {to} export. Give another --output, or "
+                "pass --overwrite."
+            )
+    with quiet.silenced():
+        reference = Reference.of(model, decision)
+        function = graph.for_converters(model, decision)
+        try:
+            data = kind.convert(function, graph.metadata(model, decision), quantize)
+            deviation = reference.check(kind.load(data), quantize)
+        except Exception as error:  # The converters and runtimes have no common type of error.
+            cause = (str(error).strip() or repr(error)).splitlines()[0][:400].rstrip(".")
+            advice = "Try without --quantize." if quantize else "Use --to=saved_model."
+            raise UserError(
+                f"The {to} export failed, and nothing was written: {cause}. {advice} "
+                "TF_CPP_MIN_LOG_LEVEL=0 shows the converter's log."
+            ) from error
+    with files.replacing(path) as scratch:
+        scratch.write_bytes(data)
+    return deviation
+
+
+def _import_format(to: str) -> ModuleType:
+    """The module with `SUFFIX`, `convert`, `load` and `read_metadata`, which needs an extra."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would open a connection.
+    try:
+        with quiet.silenced():
+            return importlib.import_module(f"mlcls_tf.serving.{to}_format")
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"--to={to} needs {error.name}, which is not installed. In this project's folder, "
+            f'run: pip install ".[{to}]"'
+        ) from error

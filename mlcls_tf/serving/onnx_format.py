@@ -1,0 +1,89 @@
+"""The ONNX file: standard operators only, with the metadata among the model's properties."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import tensorflow as tf
+import tf2onnx
+from google.protobuf.message import DecodeError
+from onnxruntime import quantization
+from tf2onnx.graph_matcher import GraphMatcher, OpTypePattern
+
+from mlcls_tf.serving.comparison import Runner
+from mlcls_tf.serving.graph import METADATA_KEY
+
+SUFFIX = ".onnx"
+OPSET = 18
+
+
+def convert(
+    function: tf.types.experimental.PolymorphicFunction, metadata: str, quantize: bool
+) -> bytes:
+    """The file for a function that has an input signature."""
+    model, _ = tf2onnx.convert.from_function(
+        function, function.input_signature, opset=OPSET, custom_rewriter=[_rewrite_gelu]
+    )
+    if quantize:
+        model = _quantized(model)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "N"
+    model.graph.output.sort(key=lambda value: ["scores", "labels", "maps"].index(value.name))
+    onnx.helper.set_model_props(model, {METADATA_KEY: metadata})
+    return model.SerializeToString()
+
+
+def load(data: bytes) -> Runner:
+    """The file as a function of images, run by ONNX Runtime."""
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True))
+
+
+def read_metadata(path: Path) -> str | None:
+    """The JSON in an export of ours, or None for any other file."""
+    try:
+        model = onnx.load_from_string(path.read_bytes())
+    except DecodeError:
+        return None
+    return {entry.key: entry.value for entry in model.metadata_props}.get(METADATA_KEY)
+
+
+def _rewrite_gelu(graph: Any, nodes: list[Any]) -> list[Any]:
+    """GELU's `erfc(-x * c)`, which ONNX lacks, to `erf(x / (1 / c)) + 1`, which runtimes fuse."""
+    negated = OpTypePattern("Neg", inputs=[OpTypePattern("*")], name="negated")
+    scaled = OpTypePattern("Mul", inputs=[negated, OpTypePattern("Const", name="factor")])
+    pattern = OpTypePattern("Erfc", name="erfc", inputs=[scaled])
+
+    def constant(value: float) -> str:
+        return graph.make_const(
+            tf2onnx.utils.make_name("gelu"), np.array(value, np.float32)
+        ).output[0]
+
+    for match in list(GraphMatcher(pattern, allow_reorder=True).match_ops(nodes)):
+        divisor = constant(1 / match.get_op("factor").get_tensor_value())
+        x = graph.make_node("Div", [match.get_op("negated").input[0], divisor]).output[0]
+        x = graph.make_node("Add", [graph.make_node("Erf", [x]).output[0], constant(1)]).output[0]
+        graph.replace_all_inputs(match.get_op("erfc").output[0], x)
+        graph.safe_remove_nodes([match.get_op("erfc")])
+    return graph.get_nodes()
+
+
+def _quantized(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Rounds the trunk's matrix products or, if it has none, its convolutions.
+
+    The weights keep 7 of their 8 bits: without VNNI, x86 sums pairs of products in 16 bits, and
+    full weights would overflow that silently.
+    """
+    trunk = [node for node in model.graph.node if node.name.startswith("trunk")]
+    kind = "MatMul" if any(node.op_type == "MatMul" for node in trunk) else "Conv"
+    names = [node.name for node in trunk if node.op_type == kind]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.onnx"
+        quantization.quantize_dynamic(
+            model, path, [kind], per_channel=True, reduce_range=True, nodes_to_quantize=names
+        )
+        return onnx.load(path)
