@@ -4,11 +4,20 @@ python -m mlcls_tf.evaluate --model_dir=my_model --split=test
 python -m mlcls_tf.evaluate --model_dir=my_model --format=voc --source=new_labelled_photos
 """
 
-from mlcls_tf.config import EvaluateConfig
-from tfrecords_tools import cli
+import os
+
+from mlcls_tf import quiet
+from mlcls_tf.config import EvaluateConfig, model_path
+from tfrecords_tools import cli, files
 
 
 def main(config: EvaluateConfig) -> None:
+    model_dir = model_path(config.model_dir)
+    # Before seconds of imports. Workers meet first, or the others would wait for this one.
+    if not os.environ.get("TF_CONFIG"):
+        files.check_unlocked(model_dir)
+
+    quiet.import_tensorflow()
     from mlcls_tf.evaluation.job import evaluate
 
     evaluate(config)

@@ -7,12 +7,13 @@ Run the same command again to resume.
 """
 
 import dataclasses
+import os
 import sys
 from pathlib import Path
 
-from mlcls_tf import flagfiles
-from mlcls_tf.config import TrainConfig
-from tfrecords_tools import cli
+from mlcls_tf import flagfiles, quiet
+from mlcls_tf.config import TrainConfig, model_path
+from tfrecords_tools import cli, files
 
 
 def main(config: TrainConfig) -> None:
@@ -26,7 +27,11 @@ def main(config: TrainConfig) -> None:
         ]
         name = cli.path_of(next(filter(None, named))).resolve().name.split(".")[0]
         config = dataclasses.replace(config, model_dir=str(Path("runs") / (name or "model")))
+    # Before seconds of imports. Workers meet first, or the others would wait for this one.
+    if not os.environ.get("TF_CONFIG"):
+        files.check_unlocked(model_path(config.model_dir))
 
+    quiet.import_tensorflow()
     from mlcls_tf.training.job import train
 
     train(config)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import signal
 import sys
 import types
 import typing
@@ -54,6 +55,8 @@ def run(
         print(sys.modules[main.__module__].__doc__, _define(options_type).get_help(), sep="\n")
         sys.exit(0)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Unwinding, where the default is to die at once, removes half-written files.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         options, arguments = parse(options_type, argv)
         if arguments and not takes_arguments:
@@ -61,9 +64,13 @@ def run(
         sys.exit(main(options, arguments) if takes_arguments else main(options))
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: Out of memory.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
 
 
 def path_of(value: str) -> Path:

@@ -13,6 +13,7 @@ import platformdirs
 from tfrecords_tools.errors import UserError
 
 LOCK_NAME = ".lock"
+PARTIAL = ".partial-"
 
 
 def user_cache() -> Path:
@@ -22,7 +23,11 @@ def user_cache() -> Path:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Makes `folder` and keeps other processes out of it. The lock dies with its process."""
+    """Makes `folder` and keeps other processes out of it. The lock dies with its process.
+
+    Folders that were made only to hold the lock are removed again.
+    """
+    made = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / LOCK_NAME)
     try:
@@ -32,7 +37,19 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        with contextlib.suppress(OSError):  # Such as a parent that another process has filled.
+            if made and all(each.name == LOCK_NAME for each in folder.iterdir()):
+                (folder / LOCK_NAME).unlink(missing_ok=True)
+                for each in made:
+                    each.rmdir()
         lock.release()
+
+
+def check_unlocked(folder: Path) -> None:
+    """Refuses a folder that is in use, without making one that is not there."""
+    if (folder / LOCK_NAME).exists():
+        with locked(folder):
+            pass
 
 
 @contextlib.contextmanager
@@ -43,9 +60,9 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
         target: Replaced if it exists: the caller checks that it may be.
         durable: Flush to the disk first. Files that are checked and remade if damaged need not.
     """
-    scratch = target.parent / f".partial-{os.getpid()}-{target.name}"
-    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = _scratch(target)
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         if durable:
             for path in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
@@ -57,14 +74,28 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
             remove(old)
         else:
             scratch.replace(target)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise UserError(
-                f"The disk is full: cannot write {target}. Free some space and run this again."
-            ) from error
+    except Exception as error:
+        if is_disk_full(error):
+            raise disk_full(target) from error
         raise
     finally:
-        remove(scratch)
+        if os.path.lexists(scratch):
+            remove(scratch)
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Whether a write failed for want of room. TensorFlow gives the system's words alone."""
+    if isinstance(error, UserError):  # That of a file inside a scratch folder.
+        return is_disk_full(error.__cause__)
+    codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return any(os.strerror(code) in str(error) for code in codes)
+
+
+def disk_full(target: Path) -> UserError:
+    """The error for a write that found no room."""
+    return UserError(
+        f"The disk is full: cannot write {target}. Free some space and run this again."
+    )
 
 
 def write_text(target: Path, text: str) -> None:
@@ -81,7 +112,23 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def discard(path: Path) -> None:
+    """Like `remove`, but a kill leaves a folder either whole or under a scratch name."""
+    if os.path.lexists(path):
+        remove(_scratch(path))
+        remove(path.rename(_scratch(path)))
+
+
 def remove_partials(folder: Path) -> None:
     """Clears what killed writers left below `folder`. The caller holds the folder's lock."""
-    for path in list(folder.rglob(".partial-*")):
+    for path in list(folder.rglob(f"{PARTIAL}*")):
         remove(path)
+
+
+def target_of(scratch: Path) -> Path:
+    """What a scratch path was to become."""
+    return scratch.with_name(scratch.name.removeprefix(PARTIAL).partition("-")[2] or scratch.name)
+
+
+def _scratch(target: Path) -> Path:
+    return target.parent / f"{PARTIAL}{os.getpid()}-{target.name}"

@@ -5,6 +5,7 @@ of its image. So nothing is ever stale, runs that differ only in the head share 
 photos adds only their files. A file is float16 features and then their CRC-32.
 """
 
+import contextlib
 import hashlib
 import json
 import math
@@ -43,6 +44,11 @@ class FeatureCache:
         keys = [(row, view) for row in np.sort(rows) for view in range(views)]
         mine = keys[cluster.index :: cluster.workers]
         absent = [(row, view) for row, view in mine if not self._is_whole(examples, row, view)]
+        if damaged := [key for key in absent if self._path(examples, *key).exists()]:
+            print(
+                f"{len(damaged):,} of the cached features are damaged, and will be computed again, "
+                f"such as {self._path(examples, *damaged[0])}."
+            )
         missing = cluster.gather(np.array(absent, np.int64).reshape(-1, 2))
         if not len(missing):
             return 0
@@ -55,21 +61,18 @@ class FeatureCache:
             limit = np.finfo(np.float16).max
             halves = np.clip(batch["features"].astype(np.float32), -limit, limit).astype("<f2")
             for (row, view), features in zip(batch["keys"], halves, strict=True):
-                data = features.tobytes()
-                with files.replacing(self._path(examples, row, view), durable=False) as scratch:
-                    scratch.write_bytes(data + _checksum(data))
+                _write(self._path(examples, row, view), features.tobytes())
         cluster.wait()
+        self._remove_litter()
         return len(missing)
 
     def loader(self, examples: Examples, views: int = 1) -> Loader:
-        """Loads features as `inputs`, float16, in the view that the draw picks. Call `fill` first."""
+        """Loads `inputs`, float16 features, in the view that the draw picks. Call `fill` first."""
 
         def read(keys: np.ndarray) -> np.ndarray:
             batch = np.empty((len(keys), *self._shape), "<f2")
             for (row, draw), features in zip(keys, batch, strict=True):
-                with self._path(examples, row, draw % views).open("rb", buffering=0) as file:
-                    if file.readinto(features) != features.nbytes:
-                        raise OSError(f"{file.name} was cut while in use.")
+                _read(self._path(examples, row, draw % views), features)
             return batch
 
         def load(keys: tf.Tensor) -> Tensors:
@@ -87,10 +90,13 @@ class FeatureCache:
         if not path.exists():
             return False
         data = memoryview(path.read_bytes())
-        if len(data) == self._file_size and _checksum(data[:-4]) == data[-4:]:
-            return True
-        print(f"{path} is damaged, and will be computed again.")
-        return False
+        return len(data) == self._file_size and _checksum(data[:-4]) == data[-4:]
+
+    def _remove_litter(self) -> None:
+        """Other jobs may be writing here, so only the scratch files of finished files can go."""
+        for scratch in self.folder.glob(f"*/{files.PARTIAL}*"):
+            if files.target_of(scratch).exists():
+                scratch.unlink(missing_ok=True)
 
     def _check_space(self, count: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -100,6 +106,22 @@ class FeatureCache:
                 f"The feature cache needs {needed / 1e9:.2f} GB, and the disk of {self.folder} has "
                 f"{free / 1e9:.2f} GB free. Free some space, or pass another --cache_dir."
             )
+
+
+def _write(path: Path, data: bytes) -> None:
+    # The scratch file is gone if another job has finished the same file, and tidied up.
+    with contextlib.suppress(FileNotFoundError), files.replacing(path, durable=False) as scratch:
+        scratch.write_bytes(data + _checksum(data))
+
+
+def _read(path: Path, features: np.ndarray) -> None:
+    with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+        if file.readinto(features) == features.nbytes:
+            return
+    raise UserError(
+        f"{path} was removed or cut while in use. Run this again to rebuild it. Several workers "
+        "must share one --cache_dir."
+    )
 
 
 def _checksum(data: bytes | memoryview) -> bytes:

@@ -11,9 +11,11 @@ from mlcls_tf.data.feature_cache import FeatureCache
 from mlcls_tf.evaluation.results import Scored, describe, write_results
 from mlcls_tf.evaluation.scorer import Scorer
 from mlcls_tf.models.network import Network
-from mlcls_tf.serving.model_folder import StoredModel
+from mlcls_tf.serving.model_folder import StoredModel, check_no_links
 from mlcls_tf.training.cluster import Cluster
+from mlcls_tf.training.failures import named_failures
 from mlcls_tf.training.splits import VALIDATION, default_eval_split
+from tfrecords_tools import files
 from tfrecords_tools.annotated import UNKNOWN
 from tfrecords_tools.conversion import ensure_records
 from tfrecords_tools.errors import UserError
@@ -26,9 +28,8 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     model, cluster = StoredModel.open(model_path(config.model_dir)), Cluster()
     if not (config.source or config.records_dir or config.format):
         config = dataclasses.replace(config, records_dir=model.records_dir)
-    if not config.cache_dir and Path(model.cache_dir).is_dir():
-        config = dataclasses.replace(config, cache_dir=model.cache_dir)
-    with cluster.chief_locks(model.model_dir):
+    check_no_links(model.model_dir, "eval")
+    with cluster.chief_locks(model.model_dir), named_failures(cluster, "Free some and try again."):
         with cluster.chief_first():
             records = Records(ensure_records(config))
         _check_classes(model, records, may_lack=bool(config.source))
@@ -37,7 +38,9 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
             split = "+".join(records.splits)
         with cluster.strategy.scope():
             network = model.network()
-        metrics = evaluate_split(model, network, records, split, cluster, config.cache_path)
+        cache_dir = _cache_dir(config, model, network)
+        metrics = evaluate_split(model, network, records, split, cluster, cache_dir)
+        cluster.wait()
     if cluster.is_chief:
         print(f"On {split}: {describe(metrics)}")
         print(f"Report: {model.model_dir / 'eval' / split / 'report.html'}")
@@ -53,6 +56,9 @@ def evaluate_split(
     cache_dir: Path,
 ) -> dict[str, Any]:
     """Writes MODEL_DIR/eval/SPLIT. On the model's own records, `val` is its validation data."""
+    folder = model.model_dir / "eval" / split
+    if folder.name != split or split == "..":  # Records from someone else name their own splits.
+        raise UserError(f"{split!r} is not the name of a split.")
     stored = (
         _own_validation(model, records) if split in (VALIDATION, model.validation.split) else None
     )
@@ -65,12 +71,11 @@ def evaluate_split(
     if cache:
         cache.fill(examples, 1, cluster, f"{split} features")
     scorer = Scorer(network, cluster, examples, cache)
-    if is_ours:
-        scores, note = model.history, model.validation.note
-    else:
-        scores, note = scorer.scores(np.arange(len(examples)), split), _overlap(model, examples)
+    scores = model.history if is_ours else scorer.scores(np.arange(len(examples)), split)
     if not cluster.is_chief:
         return {}
+    cross_fit = stored is not None or model.fitted.issuperset(examples.digests)
+    note = model.validation.note if is_ours else _overlap(model, examples, cross_fit)
 
     scored = Scored(
         examples.ids,
@@ -83,20 +88,31 @@ def evaluate_split(
         scores.get("rnn_scores"),
         scores["peaks"],
     )
+    files.discard(folder)  # Or a kill could leave new scores beside an earlier report.
+    files.remove_partials(folder.parent)
     return write_results(
-        model.model_dir / "eval" / split,
+        folder,
         scored,
         model.decisions,
         model.output,
-        cross_fit=stored is not None,
+        cross_fit=cross_fit,
         note=note,
         picture=lambda row: open_upright(examples.image(row), 640),
         maps=scorer.maps,
     )
 
 
+def _cache_dir(config: EvaluateConfig, model: StoredModel, network: Network) -> Path:
+    """The training's cache only if it has this trunk's features: a model may name any folder."""
+    if model.frozen_trunk and not config.cache_dir:
+        trained_with = Path(model.cache_dir)
+        if FeatureCache(trained_with, network).folder.is_dir():
+            return trained_with
+    return config.cache_path
+
+
 def _own_validation(model: StoredModel, records: Records) -> Examples | None:
-    """The images that fitted the model's thresholds, if these are the records that it trained on."""
+    """The images that fitted the model's thresholds, if it trained on these records."""
     splits = model.validation.splits
     if records.classes != model.classes or not set(split_names(splits)) <= set(records.splits):
         return None
@@ -132,10 +148,16 @@ def _in_model_order(examples: Examples, records: Records, model: StoredModel) ->
     return dataclasses.replace(examples, states=states, boxes=boxes)
 
 
-def _overlap(model: StoredModel, examples: Examples) -> str:
-    seen = model.seen
+def _overlap(model: StoredModel, examples: Examples, cross_fit: bool) -> str:
+    """Says whether the model has met these images before, and aloud if it has."""
+    seen, fitted = model.seen, set() if cross_fit else model.fitted
+    warnings = []
     if count := sum(digest in seen for digest in examples.digests):
-        note = f"The weights trained on {count:,} of these images, which inflates the scores."
+        warnings += [
+            f"The weights trained on {count:,} of these images, which inflates the scores."
+        ]
+    if count := sum(digest in fitted for digest in examples.digests):
+        warnings += [f"The thresholds were fitted on {count:,} of these images, which inflates F1."]
+    if note := " ".join(warnings):
         print(note)
-        return note
-    return "The weights trained on none of these images."
+    return note or "The weights trained on none of these images."

@@ -3,7 +3,11 @@
 import dataclasses
 import functools
 import json
+import re
+import shutil
+import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +15,22 @@ from mlcls_tf import arrays
 from mlcls_tf.config import OperatingPoint
 from mlcls_tf.evaluation.decision import Decision
 from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.network import Network
+from mlcls_tf.models.network import FAMILIES, Network
 from mlcls_tf.models.runtime import Runtime, choose_runtime
 from tfrecords_tools import files
 from tfrecords_tools.errors import UserError
 
 NAME = "model"
 FORMAT_VERSION = 1
+# Training writes the first beside `model/` when it begins, and the second when it has ended.
+RUN_NAME, SUMMARY_NAME = "run.json", "summary.json"
+
+_FILES = ("model.json", "weights.npz", "history.npz")
+# What a backbone's configuration may name, as `module:class`: none of these loads code or a file.
+_PLAIN_OBJECTS = re.compile(
+    r":__tuple__|keras(\.dtype_policies)?:\w*DTypePolicy"
+    r"|(keras\.(initializers|regularizers)|keras_hub\.src\.models\.[\w.]+):[A-Z]\w*"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +87,11 @@ class StoredModel:
                 else "There is no such folder."
             )
             raise UserError(f"{model_dir} holds no trained model. {cause}")
+        if (model_dir / RUN_NAME).exists() and not (model_dir / SUMMARY_NAME).exists():
+            print(
+                f"The training in {model_dir} has not finished. Its model may be an earlier one.",
+                file=sys.stderr,
+            )
         try:
             values = json.loads(path.read_text(encoding="utf-8"))
             if (version := values.pop("format_version")) > FORMAT_VERSION:
@@ -83,31 +101,66 @@ class StoredModel:
                 )
             values["classes"] = tuple(values["classes"])
             values["architecture"] = Architecture(**values["architecture"])
+            _check_architecture(values["architecture"], path)
             values["validation"] = Validation(**values["validation"])
             values["decisions"] = {k: Decision.from_json(v) for k, v in values["decisions"].items()}
-            return cls(model_dir, **values)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            model = cls(model_dir, **values)
+            if (
+                not len(model.classes)
+                == model.architecture.classes
+                == len(model.decisions[model.output].slope)
+            ):
+                raise ValueError("its numbers of classes differ")
+            return model
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise arrays.DamagedFileError(f"{path} is damaged: {error!r}") from error
 
     def write(self, network: Network, history: dict[str, np.ndarray]) -> None:
         """Replaces `model/` whole."""
-        values = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        values["decisions"] = {name: each.to_json() for name, each in self.decisions.items()}
-        del values["model_dir"]
         with files.replacing(self.model_dir / NAME) as scratch:
             arrays.save(scratch / "weights.npz", network.get_weights())
             arrays.save(scratch / "history.npz", history)
-            files.write_text(scratch / "model.json", json.dumps(values, indent=1) + "\n")
+            files.write_text(scratch / "model.json", json.dumps(self._json(), indent=1) + "\n")
+
+    def is_written(self, network: Network) -> bool:
+        """Whether `model/` holds these weights and thresholds already."""
+        try:
+            values = json.loads((self.model_dir / NAME / "model.json").read_bytes())
+            decisions, stored = (values["output"], values["decisions"]), self.weights()
+        except (OSError, ValueError, KeyError, TypeError, arrays.DamagedFileError):
+            return False
+        return decisions == (self.output, self._json()["decisions"]) and all(
+            np.array_equal(stored.get(name, ()), weight.numpy())
+            for name, weight in network.named_weights().items()
+        )
+
+    def copy_to(self, model_dir: Path) -> None:
+        """Writes the same `model/` in another folder."""
+        with files.replacing(model_dir / NAME) as scratch:
+            scratch.mkdir()
+            for name in _FILES:
+                shutil.copyfile(self.model_dir / NAME / name, scratch / name)
+
+    def _json(self) -> dict[str, Any]:
+        values = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        values["decisions"] = {name: each.to_json() for name, each in self.decisions.items()}
+        del values["model_dir"]
+        return values
 
     @functools.cached_property
     def history(self) -> dict[str, np.ndarray]:
-        """The validation `rows` with their `states` and scores, and the `seen` images' digests."""
+        """The validation `rows` with their `states` and scores; `fitted` and `seen` digests."""
         return arrays.load(self.model_dir / NAME / "history.npz")
 
     @property
     def seen(self) -> set[str]:
         """The digests of every image that the weights have trained on."""
         return set(self.history["seen"].astype(str).tolist())
+
+    @property
+    def fitted(self) -> set[str]:
+        """The digests of the images that fitted the calibration and the thresholds."""
+        return set(self.history.get("fitted", np.array([])).astype(str).tolist())
 
     def weights(self) -> dict[str, np.ndarray]:
         """By the names of `Network.named_weights`."""
@@ -137,6 +190,32 @@ class StoredModel:
 
 def holds_model(model_dir: Path) -> bool:
     """Whether training has written a model there."""
-    return (model_dir / NAME / "weights.npz").exists() and (
-        model_dir / NAME / "model.json"
-    ).exists()
+    return sum((model_dir / NAME / name).exists() for name in _FILES) >= 2
+
+
+def check_no_links(model_dir: Path, *names: str) -> None:
+    """Refuses to write below `names` through a link, which a stranger may have pointed anywhere."""
+    for top in (model_dir / name for name in names):
+        for path in (top,) if top.is_symlink() else top.rglob("*"):
+            if path.is_symlink():
+                raise UserError(f"{path} is a link, and nothing is written through one. Remove it.")
+
+
+def _check_architecture(architecture: Architecture, path: Path) -> None:
+    """Keras builds whatever a configuration names, and that could be a layer that holds code."""
+    if architecture.trunk not in FAMILIES:
+        raise ValueError(f"there is no trunk {architecture.trunk}")
+    if architecture.trunk != "keras_hub":
+        return
+    name = architecture.preset["class_name"]
+    refused = [] if re.fullmatch(r"\w+Backbone", name) else [name]
+
+    def note(entry: dict[str, Any]) -> dict[str, Any]:
+        name = f"{entry.get('module') or ''}:{entry.get('class_name')}"
+        if "class_name" in entry and not _PLAIN_OBJECTS.fullmatch(name):
+            refused.append(name)
+        return entry
+
+    json.loads(json.dumps(architecture.preset["config"]), object_hook=note)
+    if refused:
+        raise UserError(f"{path} is refused: it names {refused[0]}, which could run code.")

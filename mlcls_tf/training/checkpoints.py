@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from mlcls_tf import arrays
+from tfrecords_tools.errors import UserError
 
 
 class Position(NamedTuple):
@@ -24,16 +25,25 @@ class Checkpoints:
         """`lineage` names what the stage started from; a checkpoint of another is not resumed."""
         self.folder, self._lineage = folder, lineage
 
+    def exist(self) -> bool:
+        """Whether the stage has been saved since it last started afresh."""
+        return bool(self._paths(self._lineage))
+
     def restore(self, variables: Sequence[keras.Variable]) -> Position:
         """Loads the newest whole checkpoint into `variables`, if there is one."""
         for path in reversed(self._paths(self._lineage)):
             try:
                 stored = arrays.load(path)
-                values = [stored[str(index)] for index in range(len(variables))]
-                position = Position(int(stored["step"]), float(stored["seconds"]))
+                position = Position(int(stored.pop("step")), float(stored.pop("seconds")))
+                values = [stored[str(index)] for index in range(len(stored))]
             except (arrays.DamagedFileError, KeyError):
                 print(f"The checkpoint {path} is damaged. Going back to the one before, if any.")
                 continue
+            if [each.shape for each in values] != [tuple(each.shape) for each in variables]:
+                raise UserError(
+                    f"The checkpoint {path} is of another model or optimizer, as after a change to "
+                    f"or from float16. Pass the --precision that it had, or delete {self.folder}."
+                )
             for variable, value in zip(variables, values, strict=True):
                 variable.assign(value)
             return position

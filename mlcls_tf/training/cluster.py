@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -83,6 +85,13 @@ class Cluster:
         with files.locked(folder) if self.is_chief else contextlib.nullcontext():
             yield
 
+    def check_shared(self, path: Path) -> None:
+        """Refuses, on every worker, unless all see a file that the chief has written."""
+        self.wait()
+        # Listing asks a network's file server anew, where `exists` may answer from a cache.
+        if self.any(path not in path.parent.glob("*"))[0]:
+            raise UserError(f"Not every worker sees {path}. The workers must share that folder.")
+
     def feed(
         self,
         batch_at: Callable[[int], np.ndarray],
@@ -117,11 +126,36 @@ class Cluster:
 
 
 def _strategy() -> tf.distribute.Strategy:
+    if (count := _worker_count()) <= 1:
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        return tf.distribute.MirroredStrategy(devices)
+    print(f"Waiting until all {count} workers of TF_CONFIG have started.", flush=True)
     try:
-        jobs = json.loads(os.environ.get("TF_CONFIG", "{}")).get("cluster", {})
-        if sum(map(len, jobs.values())) > 1:
-            return tf.distribute.MultiWorkerMirroredStrategy()
-    except (ValueError, AttributeError, TypeError) as error:
-        raise UserError(f"TF_CONFIG does not describe a cluster: {error}") from error
-    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-    return tf.distribute.MirroredStrategy(devices)
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    except (ValueError, tf.errors.OpError) as error:
+        raise UserError(
+            f"Cannot join the workers of TF_CONFIG: {str(error).splitlines()[0]} Check the "
+            "addresses, that this worker's port is free, and that no earlier worker still runs."
+        ) from error
+    # TensorFlow has just taken SIGTERM for itself, and a Python handler could not run while this
+    # worker waits for another.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    return strategy
+
+
+def _worker_count() -> int:
+    try:
+        settings = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        jobs = settings.get("cluster", {})
+        if others := set(jobs) - {"chief", "worker"}:
+            raise ValueError(f"only chief and worker tasks are used, not {min(others)}")
+        count = sum(map(len, jobs.values()))
+        if count > 1:
+            kind, index = settings["task"]["type"], int(settings["task"]["index"])
+            if not 0 <= index < len(jobs.get(kind, ())):
+                raise ValueError(f"it lists no {kind} with the index {index}")
+        return count
+    except (ValueError, AttributeError, TypeError, KeyError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"TF_CONFIG does not describe a cluster: {cause}.") from error

@@ -23,8 +23,9 @@ from mlcls_tf.models.network import Network
 from mlcls_tf.models.runtime import choose_runtime
 from mlcls_tf.serving import saved_model
 from mlcls_tf.serving.model_folder import StoredModel, Validation
-from mlcls_tf.training import warm_start
+from mlcls_tf.training import objectives, warm_start
 from mlcls_tf.training.cluster import Cluster
+from mlcls_tf.training.failures import named_failures
 from mlcls_tf.training.run_folder import RunFolder
 from mlcls_tf.training.splits import VALIDATION, Plan, default_eval_split, plan_splits
 from mlcls_tf.training.stages import Stages
@@ -37,14 +38,23 @@ from tfrecords_tools.conversion import ensure_records
 from tfrecords_tools.errors import UserError
 from tfrecords_tools.reading import Records
 
+_MEMORY_ADVICE = (
+    "Free some and run this again, or pass --overwrite with a lower --batch_size or --image_size."
+)
+
 
 def train(config: TrainConfig, cluster: Cluster | None = None) -> dict[str, Any]:
     """Converts, trains or resumes, exports and evaluates. On the chief, returns the metrics."""
     cluster = cluster or Cluster()
     run = RunFolder(model_path(config.model_dir))
-    run.check_is_ours(config)
-    with cluster.chief_locks(run.path):
-        return _train(config, cluster, run)
+    if cluster.is_chief:
+        run.check_is_ours(config)
+    with cluster.chief_locks(run.path), named_failures(cluster, _MEMORY_ADVICE):
+        try:
+            return _train(config, cluster, run)
+        except BaseException:
+            run.abandon()
+            raise
 
 
 def _train(config: TrainConfig, cluster: Cluster, run: RunFolder) -> dict[str, Any]:
@@ -56,18 +66,17 @@ def _train(config: TrainConfig, cluster: Cluster, run: RunFolder) -> dict[str, A
     config = config.resolved(
         sum(records.splits.get(name, 0) for name in split_names(config.train_split)) or 1
     )
-    parent = _parent(config, run)
+    parent, plan = _parent_and_plan(config, records, run)
     seen = parent.seen if parent else set()
-    plan = plan_splits(
-        config, records, seen, trunk_saw_them=bool(parent and not parent.frozen_trunk)
-    )
     eval_split = _eval_split(config, records)
     network = _first_network(config, plan, parent, cluster)
+    objectives.freeze_blocks(network, config.frozen_blocks)  # Refuses before anything is replaced.
+    cluster.wait()  # Every worker has read the folder as it was.
     if cluster.is_chief:
-        run.begin(config, run.identity(config, plan, classes), parent.model_dir if parent else None)
-        _write_splits(run.path / "splits.csv", plan)
+        run.begin(config, run.identity(config, plan, classes), parent)
+        _write_splits(run.splits, plan)
         print(f"Model: {run.path}\nTraining on {len(plan.train):,} images. {plan.note}", flush=True)
-    cluster.wait()
+    cluster.check_shared(run.identity_file)
     parent = StoredModel.open(run.initial) if parent else None
 
     stages = Stages(config, network, plan, classes, cluster, run)
@@ -94,6 +103,9 @@ def _train(config: TrainConfig, cluster: Cluster, run: RunFolder) -> dict[str, A
         exporting = time.monotonic()
         seen |= {plan.examples.digests[row] for row in plan.train}
         history = {"rows": plan.validation, "states": states, "seen": np.array(sorted(seen), "S")}
+        history["fitted"] = np.array([plan.examples.digests[row] for row in plan.validation], "S")
+        if not model.is_written(network):
+            run.withdraw_results()
         model.write(network, scores | history)
         _log_validation(run, config, model, logits[model.output], states)
         saved_model.write(model, model.decision(OperatingPoint()), run.path / "saved_model")
@@ -116,7 +128,7 @@ def _train(config: TrainConfig, cluster: Cluster, run: RunFolder) -> dict[str, A
             "replicas": cluster.strategy.num_replicas_in_sync,
             "seconds": seconds | {"evaluate": now - evaluating, "this_command": now - began},
         }
-        files.write_text(run.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+        files.write_text(run.summary, json.dumps(summary, indent=2) + "\n")
         print(f"\nOn {eval_split}: {describe(metrics)}\n")
         print(f"Report:      {run.path / 'eval' / eval_split / 'report.html'}")
         print(f"SavedModel:  {run.path / 'saved_model'}\nTensorBoard: {run.logs}", flush=True)
@@ -124,12 +136,23 @@ def _train(config: TrainConfig, cluster: Cluster, run: RunFolder) -> dict[str, A
     return metrics
 
 
-def _parent(config: TrainConfig, run: RunFolder) -> StoredModel | None:
+def _parent_and_plan(
+    config: TrainConfig, records: Records, run: RunFolder
+) -> tuple[StoredModel | None, Plan]:
+    """A run that goes on keeps the warm start that it began with; a new one reads --init_from."""
     if not config.init_from:
-        return None
-    return StoredModel.open(
-        run.initial if run.started_from(config.init_from) else path_of(config.init_from)
-    )
+        return None, plan_splits(config, records)
+
+    def start_from(model_dir: Path) -> tuple[StoredModel, Plan]:
+        parent = StoredModel.open(model_dir)
+        return parent, plan_splits(config, records, parent.seen, not parent.frozen_trunk)
+
+    if run.started_from(config.init_from):
+        parent, plan = start_from(run.initial)
+        may_replace = config.overwrite or not run.has_work()
+        if not (may_replace and run.differences(run.identity(config, plan, records.classes))):
+            return parent, plan
+    return start_from(path_of(config.init_from))
 
 
 def _eval_split(config: TrainConfig, records: Records) -> str:
@@ -194,6 +217,7 @@ def _write_splits(path: Path, plan: Plan) -> None:
 def _log_validation(
     run: RunFolder, config: TrainConfig, model: StoredModel, logits: np.ndarray, states: np.ndarray
 ) -> None:
+    files.remove(run.logs / "validation")
     with contextlib.closing(Log(run.logs / "validation")) as log:
         log.hyperparameters(vars(config))
         log.scalars(0, {"validation/map": mean_ap(logits, states)})

@@ -3,12 +3,12 @@
 import dataclasses
 import hashlib
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
 from mlcls_tf.config import RunOptions, TrainConfig
 from mlcls_tf.serving import model_folder
+from mlcls_tf.serving.model_folder import StoredModel
 from mlcls_tf.training.splits import Plan
 from tfrecords_tools import files
 from tfrecords_tools.cli import path_of
@@ -19,6 +19,9 @@ _FREE = {field.name for field in dataclasses.fields(RunOptions)} | {
     "eval_split", "folds", "fusion", "precision", "checkpoint_seconds", "overwrite", "profile"
 }  # fmt: skip
 _MAY_GROW = ("head_epochs", "epochs", "annotator_epochs")
+_FLAGS_NAME = "resolved.flags"
+# What follows from the model, and can be made again from it.
+_RESULTS = (model_folder.SUMMARY_NAME, "eval", "saved_model", "model.tflite", "model.onnx")
 
 
 class RunFolder:
@@ -29,14 +32,23 @@ class RunFolder:
         self.checkpoints, self.logs = path / "checkpoints", path / "logs"
         # The copy of --init_from, so that resuming does not depend on what became of that folder.
         self.initial = self.checkpoints / "initial"
-        self._identity = path / "run.json"
+        self.splits, self.summary = path / "splits.csv", path / model_folder.SUMMARY_NAME
+        self.identity_file = path / model_folder.RUN_NAME
+        self._has_begun = False
 
     def check_is_ours(self, config: TrainConfig) -> None:
         """Refuses a folder that holds someone's files. Not even --overwrite changes that."""
-        if not self.path.exists() or self._identity.exists() or model_folder.holds_model(self.path):
+        if not self.path.exists():
             return
         if not self.path.is_dir():
             raise UserError(f"--model_dir={self.path} is a file. Give a new folder.")
+        # Other tools write a run.json too, so a damaged one counts only beside our flags.
+        is_run = self._stored() or (
+            self.identity_file.exists() and (self.path / _FLAGS_NAME).exists()
+        )
+        if is_run or model_folder.holds_model(self.path):
+            model_folder.check_no_links(self.path, "checkpoints", "logs", "eval")
+            return
         ours = [path_of(each).resolve() for each in (config.records_dir, config.cache_dir) if each]
         for entry in self.path.resolve().iterdir():
             if not entry.name.startswith(".") and not any(
@@ -71,35 +83,64 @@ class RunFolder:
             )
         for name, value in identity["flags"].items():
             old = stored["flags"].get(name, getattr(TrainConfig, name))
-            if value < old if name in _MAY_GROW else value != old:
+            if value != old and not (name in _MAY_GROW and isinstance(old, int) and value > old):
                 found.append(f"--{name} was {old}, and is now {value}")
         return found
 
-    def begin(self, config: TrainConfig, identity: dict[str, Any], init_from: Path | None) -> None:
-        """Claims the folder. An overwritten run's model stays until the new one replaces it."""
-        files.remove_partials(self.checkpoints)
-        for partial in self.path.glob(".partial-*"):
+    def begin(
+        self, config: TrainConfig, identity: dict[str, Any], parent: StoredModel | None
+    ) -> None:
+        """Claims the folder. An earlier `model/` stays until the new one replaces it.
+
+        The new identity is written once the old checkpoints are gone. From then on the command
+        finds no difference, so it resumes even with --overwrite.
+        """
+        for partial in self.path.glob(f"{files.PARTIAL}*"):
             files.remove(partial)
+        for folder in (self.checkpoints, self.path / "eval"):
+            files.remove_partials(folder)
         if differences := self.differences(identity):
-            has_work = model_folder.holds_model(self.path) or any(self.checkpoints.glob("*/*.npz"))
-            if has_work and not config.overwrite:
+            if self.has_work() and not config.overwrite:
                 raise UserError(
                     f"{self.path} holds another run: {'; '.join(differences)}. Pass --overwrite to "
                     f"replace it, or give a new --model_dir, with --init_from={self.path} to start "
                     "from its weights."
                 )
-            files.remove(self.checkpoints)
-            files.remove(self.logs)
-        files.write_text(self._identity, json.dumps(identity, indent=2) + "\n")
+            files.discard(self.checkpoints)
+            files.discard(self.logs)
+        if identity != self._stored():
+            self.withdraw_results()
+        self._has_begun = True
+        files.write_text(self.identity_file, json.dumps(identity, indent=2) + "\n")
         flags = {**vars(config), "overwrite": None}
         lines = [f"--{name}={value}\n" for name, value in flags.items() if value is not None]
-        files.write_text(self.path / "resolved.flags", "".join(lines))
-        if init_from and init_from != self.initial:
-            with files.replacing(self.initial / model_folder.NAME) as scratch:
-                shutil.copytree(init_from / model_folder.NAME, scratch)
+        files.write_text(self.path / _FLAGS_NAME, "".join(lines))
+        if parent and parent.model_dir != self.initial:
+            parent.copy_to(self.initial)
+
+    def has_work(self) -> bool:
+        """Whether anything has been trained here."""
+        return model_folder.holds_model(self.path) or any(self.checkpoints.glob("*/[!.]*.npz"))
+
+    def withdraw_results(self) -> None:
+        """Removes the scores and exports of a model that is about to change."""
+        for name in _RESULTS:
+            files.discard(self.path / name)
+
+    def abandon(self) -> None:
+        """After a failure, takes back what `begin` wrote, unless there is work to resume."""
+        if self._has_begun and not self.has_work():
+            flags = self.path / _FLAGS_NAME
+            for path in (self.checkpoints, self.logs, self.splits, flags, self.identity_file):
+                files.remove(path)
 
     def _stored(self) -> dict[str, Any]:
+        """The identity of the run that is here, or nothing if missing, damaged or not ours."""
         try:
-            return json.loads(self._identity.read_text(encoding="utf-8"))
-        except (FileNotFoundError, ValueError):
+            stored = json.loads(self.identity_file.read_bytes())
+        except (OSError, ValueError):
             return {}
+        match stored:
+            case {"flags": dict(), "images": int(), "data": str()}:
+                return stored
+        return {}

@@ -22,6 +22,7 @@ from mlcls_tf.training.optimizers import Optimization
 from mlcls_tf.training.run_folder import RunFolder
 from mlcls_tf.training.splits import Plan
 from mlcls_tf.training.summaries import Log
+from tfrecords_tools import files
 
 _ANNOTATOR_RATE = 1e-3
 
@@ -86,6 +87,8 @@ class Stages:
             lineage.update(f"{stage} {epochs}".encode())
             schedule = Schedule(rows, epochs, config.batch_size, config.seed)
             folder = self._run.logs / name if self._cluster.is_chief else None
+            if folder and not checkpoints.exist():
+                files.remove(folder)  # Its curves are those of weights that are gone.
             with contextlib.closing(Log(folder, config.profile)) as log:
                 watch = None
                 if scorer and fold is None:

@@ -13,8 +13,10 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.pr_curve import summary as pr_curve
 
 from mlcls_tf import text
+from tfrecords_tools import files
 from tfrecords_tools.annotated import PRESENT, UNKNOWN
 from tfrecords_tools.drawing import overlay
+from tfrecords_tools.errors import UserError
 
 _PROFILED_STEPS = (3, 8)
 _PICTURE = (192, 192)
@@ -25,29 +27,27 @@ class Log:
 
     def __init__(self, folder: Path | None, profile: bool = False) -> None:
         self._folder, self._profile = folder, profile and folder is not None
-        self._writer = (
-            tf.summary.create_file_writer(str(folder))
-            if folder
-            else tf.summary.create_noop_writer()
-        )
+        self._writer: tf.summary.SummaryWriter | None = None
 
     def close(self) -> None:
-        self._writer.close()
+        if self._writer:
+            with self._naming_failures():
+                self._writer.close()
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
-        with self._writer.as_default():
+        with self._writing():
             for name, value in values.items():
                 tf.summary.scalar(name, value, step)
 
     def hyperparameters(self, values: Mapping[str, Any]) -> None:
-        with self._writer.as_default():
+        with self._writing():
             hparams.hparams({name: value for name, value in values.items() if value is not None})
 
     def precision_recall(
         self, classes: Sequence[str], scores: np.ndarray, states: np.ndarray
     ) -> None:
         """A curve for each class that has a positive, from scores and states [N, C]."""
-        with self._writer.as_default():
+        with self._writing():
             for name, column, truth in zip(classes, scores.T, states.T, strict=True):
                 if (truth == PRESENT).any():
                     known = truth != UNKNOWN
@@ -64,12 +64,36 @@ class Log:
         self, step: int, rows: Sequence[tuple[str, Image.Image, np.ndarray, np.ndarray]]
     ) -> None:
         """For each (class, image, target mask, predicted map), the three side by side."""
-        with self._writer.as_default():
+        with self._writing():
             for index, (name, picture, *heats) in enumerate(rows):
                 square = picture.resize(_PICTURE)
                 panels = np.hstack([square, *(overlay(square, heat) for heat in heats)])
                 tag = f"image_target_map/{index}_{text.file_name(name)}"
                 tf.summary.image(tag, panels[None], step)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Opens the file at the first write, so that a finished stage adds none when it resumes."""
+        with self._naming_failures():
+            self._writer = self._writer or (
+                tf.summary.create_file_writer(str(self._folder))
+                if self._folder
+                else tf.summary.create_noop_writer()
+            )
+            with self._writer.as_default():
+                yield
+
+    @contextlib.contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            if self._folder and files.is_disk_full(error):
+                raise files.disk_full(self._folder) from error
+            cause = error.message.splitlines()[0]
+            raise UserError(
+                f"Cannot write TensorBoard's logs in {self._folder}: {cause}"
+            ) from error
 
     @contextlib.contextmanager
     def profiling(self) -> Iterator[Callable[[int], None]]:
