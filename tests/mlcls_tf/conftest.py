@@ -1,7 +1,17 @@
 """Tiny data and a tiny pretrained trunk, made once for all tests that train."""
 
+import csv
+import dataclasses
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
 import pytest
 
+from mlcls_tf.config import TrainConfig
 from tfrecords_tools.conversion import ensure_records
 from tfrecords_tools.options import SourceOptions
 from tfrecords_tools.sources import demo
@@ -35,3 +45,92 @@ def tiny_preset(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny") / "preset"
     backbone.save_to_preset(str(folder))
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_records, tmp_path_factory):
+    """The flags of a finished run of the light CNN, all in `model_dir`. Not to be altered."""
+    from mlcls_tf.training.job import train
+
+    config = TrainConfig(
+        records_dir=str(tiny_records),
+        model_dir=str(tmp_path_factory.mktemp("tiny") / "model"),
+        trunk="light_cnn",
+        image_size=32,
+        epochs=2,
+        batch_size=10,
+        checkpoint_seconds=0,
+    )
+    train(config)
+    return config
+
+
+@pytest.fixture
+def warm_config(tiny_run, tmp_path):
+    """A head on the cached features of `tiny_run`'s trunk: the cheapest job that has a cache."""
+    return dataclasses.replace(
+        tiny_run,
+        init_from=tiny_run.model_dir,
+        model_dir=str(tmp_path / "runs" / "model"),
+        cache_dir=str(tmp_path / "cache"),
+        head_epochs=1,
+        epochs=0,
+    )
+
+
+@pytest.fixture
+def no_monitor(monkeypatch):
+    """Leaves out TensorBoard's pictures, whose graphs take longer to trace than a tiny stage."""
+    monkeypatch.setattr("mlcls_tf.training.stages.monitor", lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def read_scores():
+    """Gives the ids and the scores [N, C] of an evaluation."""
+
+    def read(model_dir, split="test"):
+        with (Path(model_dir) / "eval" / split / "scores.csv").open(encoding="utf-8") as file:
+            rows = list(csv.reader(file))[1:]
+        return [row[0] for row in rows], np.array([row[1:] for row in rows], float)
+
+    return read
+
+
+class Binary(subprocess.Popen):
+    """`mlcls_tf.train` in a process of its own."""
+
+    def __init__(self, config, log, **environment):
+        flags = [f"--{name}={value}" for name, value in vars(config).items() if value is not None]
+        self.log = log
+        with log.open("w") as file:
+            super().__init__(
+                [sys.executable, "-m", "mlcls_tf.train", *flags],
+                cwd=Path(__file__).parents[2],
+                env=os.environ | environment,
+                stdout=file,
+                stderr=file,
+            )
+
+    def run_until(self, folder, pattern):
+        deadline = time.monotonic() + 600
+        while not any(Path(folder).glob(pattern)):
+            assert self.poll() is None and time.monotonic() < deadline, self.log.read_text()
+            time.sleep(0.005)
+
+    def result(self):
+        return self.wait(timeout=600), self.log.read_text()
+
+
+@pytest.fixture
+def start_train(tmp_path):
+    """Starts a `Binary`, which does not outlive the test."""
+    started = []
+
+    def start(config, **environment):
+        started.append(Binary(config, tmp_path / f"process{len(started)}.log", **environment))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
