@@ -90,10 +90,10 @@ def dead_leaves(count: int, size: int) -> np.ndarray:
         for rank in range(1, 300):
             colour = (rng.uniform(20, 235) + tint + rng.normal(0, 25, 3)).clip(0, 255).astype(int)
             draw.circle(rng.uniform(0, 2 * size, 2).tolist(), size * rank**-0.6, tuple(colour))
-        pictures.append(picture.reduce(2))
+        pictures.append(np.asarray(picture.reduce(2)))
     return np.stack(pictures)
 
 
 def _log_odds(probabilities: np.ndarray) -> np.ndarray:
-    """Clipped where float32 can no longer tell two values apart within the limits."""
-    return scipy.special.logit(probabilities.astype(np.float64).clip(1e-9, 1 - 1e-4))
+    """Clipped, because ONNX Runtime's sigmoid is exact only to about 1e-7 at both ends."""
+    return scipy.special.logit(probabilities.astype(np.float64).clip(1e-4, 1 - 1e-4))

@@ -15,6 +15,7 @@ from tf2onnx.graph_matcher import GraphMatcher, OpTypePattern
 
 from mlcls_tf.serving.comparison import Runner
 from mlcls_tf.serving.graph import METADATA_KEY
+from tfrecords_tools.errors import UserError
 
 SUFFIX = ".onnx"
 OPSET = 18
@@ -73,17 +74,18 @@ def _rewrite_gelu(graph: Any, nodes: list[Any]) -> list[Any]:
 
 
 def _quantized(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Rounds the trunk's matrix products or, if it has none, its convolutions.
+    """Rounds the trunk's matrix products. ONNX Runtime's 8-bit convolutions are slow and coarse.
 
     The weights keep 7 of their 8 bits: without VNNI, x86 sums pairs of products in 16 bits, and
     full weights would overflow that silently.
     """
     trunk = [node for node in model.graph.node if node.name.startswith("trunk")]
-    kind = "MatMul" if any(node.op_type == "MatMul" for node in trunk) else "Conv"
-    names = [node.name for node in trunk if node.op_type == kind]
+    names = [node.name for node in trunk if node.op_type == "MatMul"]
+    if not names:
+        raise UserError("a convolutional trunk can be quantised with --to=litert only")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
         quantization.quantize_dynamic(
-            model, path, [kind], per_channel=True, reduce_range=True, nodes_to_quantize=names
+            model, path, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_quantize=names
         )
         return onnx.load(path)

@@ -42,7 +42,7 @@ def write(model: StoredModel, decision: Decision, folder: Path) -> None:
 
     module = tf.Module()
     module.weights = [weight.value for weight in network.named_weights().values()]
-    with files.replacing(folder.resolve()) as scratch:
+    with files.replacing(folder.absolute()) as scratch:
         tf.saved_model.save(module, scratch, {"serving_default": serve, "class_names": class_names})
         files.write_text(scratch / _METADATA, graph.metadata(model, decision))
 

@@ -1,0 +1,94 @@
+import io
+import struct
+
+import hypothesis
+import hypothesis.strategies as st
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image, ImageOps
+
+from mlcls_tf.data import exif, preprocessing
+
+PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8))
+FILE = [tf.TensorSpec([], tf.string)]
+
+decode = tf.function(lambda data: preprocessing.decode(data, 16), FILE, autograph=False)
+orientation_of = tf.function(exif.jpeg_orientation, FILE, autograph=False)
+
+
+def encoded(picture, format, **options):
+    file = io.BytesIO()
+    picture.save(file, format, **options)
+    return file.getvalue()
+
+
+def tiff(orientation, order, kind="H"):
+    """A directory of an image width, which a careless reader might take, and the orientation."""
+    header = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, 2)
+    width = struct.pack(f"{order}HHIHH", 0x0100, 3, 1, 7, 0)
+    value = struct.pack(order + kind, orientation).ljust(4, b"\0")
+    entry = struct.pack(f"{order}HHI", 0x0112, {"H": 3, "I": 4}[kind], 1) + value
+    return header + width + entry + bytes(4)
+
+
+def segment(marker, content):
+    return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
+
+
+def jpeg_with(*segments):
+    return b"\xff\xd8" + b"".join(segments) + encoded(PICTURE, "JPEG", subsampling=0)[2:]
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation, order):
+    block = b"Exif\0\0" + tiff(orientation, order)
+    for data in (jpeg_with(segment(0xE1, block)), encoded(PICTURE, "PNG", exif=block)):
+        wanted = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))), int)
+        assert wanted.shape[0] == (10 if orientation > 4 else 6)
+        np.testing.assert_allclose(decode(data), wanted, atol=1)
+
+
+def test_only_the_photos_own_orientation_counts():
+    own = b"Exif\0\0" + tiff(6, "<")
+    thumbnail = jpeg_with(segment(0xE1, b"Exif\0\0" + tiff(3, ">")))
+    xmp = segment(0xE1, b'http://ns.adobe.com/xap/1.0/\0<x tiff:Orientation="8"/>')
+    preview = segment(0xED, thumbnail)
+    assert orientation_of(jpeg_with(segment(0xE1, own + thumbnail))) == 6
+    assert orientation_of(jpeg_with(xmp, preview, b"\xff\xff", segment(0xE1, own))) == 6
+    assert orientation_of(jpeg_with(xmp, preview)) == 1
+    assert orientation_of(jpeg_with() + thumbnail) == 1
+    assert orientation_of(jpeg_with(segment(0xE1, b"Exif\0\0" + tiff(8, ">", "I")))) == 8
+
+
+@hypothesis.given(st.sampled_from([b"", b"II*\0", b"MM\0*\0\0\0\x08"]), st.binary(max_size=40))
+def test_damaged_exif_leaves_the_picture_readable(start, rest):
+    found = decode(jpeg_with(segment(0xE1, b"Exif\0\0" + start + rest))).numpy()
+    assert sorted(found.ravel()) == sorted(decode(jpeg_with()).numpy().ravel())
+
+
+def test_transparency_lies_on_white():
+    rgba = np.uint8([[[10, 20, 30, 255], [10, 20, 30, 0], [0, 100, 255, 51]]])
+    found = decode(encoded(Image.fromarray(rgba), "PNG"))
+    assert found.numpy().tolist() == [[[10, 20, 30], [255, 255, 255], [204, 224, 255]]]
+
+
+@pytest.mark.parametrize("colours", [2, 4, 16, 256])
+def test_a_palette_of_any_depth_is_opaque(colours):
+    picture = PICTURE.quantize(colours)
+    np.testing.assert_array_equal(decode(encoded(picture, "PNG")), picture.convert("RGB"))
+
+
+@pytest.mark.parametrize(
+    ("size", "decoded"),
+    [((31, 64), (31, 64)), ((32, 64), (16, 32)), ((100, 64), (25, 16)), ((512, 256), (64, 32))],
+)
+def test_large_jpegs_are_decoded_smaller_but_not_below_the_input(size, decoded):
+    assert tuple(decode(encoded(Image.new("RGB", size), "JPEG")).shape[1::-1]) == decoded
+
+
+def test_resizing_does_not_alias():
+    stripes = np.zeros((64, 64, 3), np.uint8)
+    stripes[:, ::4] = 200
+    np.testing.assert_allclose(preprocessing.resize(stripes, 16)[:, 1:-1], 50, atol=0.01)

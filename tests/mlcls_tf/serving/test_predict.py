@@ -1,0 +1,208 @@
+import csv
+import functools
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mlcls_tf
+from mlcls_tf import predict
+from mlcls_tf.config import OperatingPoint, PredictConfig
+from mlcls_tf.serving import tagger as tagger_module
+from mlcls_tf.serving.comparison import dead_leaves
+from mlcls_tf.serving.model_folder import StoredModel
+from mlcls_tf.serving.tagger import Tagger
+from tfrecords_tools import cli
+from tfrecords_tools.errors import UserError
+
+CLASSES = ["<b>", "=1+1", "a/b", "image", "café"]
+PIXELS = dead_leaves(3, 32)
+NAMES = ["photos/a/x.png", "photos/b/x.png", "photos/z.PNG"]
+
+
+@pytest.fixture(scope="module")
+def tagger_at(tiny_model):
+    return functools.cache(lambda *point: Tagger(tiny_model(), OperatingPoint(*point)))
+
+
+@pytest.fixture(scope="module")
+def scores(tiny_model):
+    """From the Keras model's logits, and the calibration that the fixture stored."""
+    logits = StoredModel.open(tiny_model()).network().classifier(np.float32(PIXELS))
+    calibrated = logits["classification"].numpy() * np.linspace(0.8, 1.2, 5) + np.linspace(1, 2, 5)
+    return 1 / (1 + np.exp(-calibrated))
+
+
+@pytest.fixture
+def run(tiny_model, tagger_at, tmp_path, monkeypatch):
+    """Runs `predict` in a folder of photos. The model is built once for each operating point."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        tagger_module, "Tagger", lambda _, at: tagger_at(at.threshold, at.top_k, at.min_precision)
+    )
+    for name, pixels in zip(NAMES, PIXELS, strict=True):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(name)
+    model = f"--model_dir={tiny_model()}"
+    return lambda *argv: predict.main(*cli.parse(PredictConfig, [model, *argv]))
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def test_csv_in_a_file_and_on_standard_output(run, scores, capsys):
+    assert run("--output=tags.csv", "photos") == 0
+    assert run("photos", NAMES[0]) == 0
+    text = Path("tags.csv").read_text(encoding="utf-8")
+    assert capsys.readouterr().out == text
+    header, *rows = csv.reader(io.StringIO(text))
+    assert header == ["image", "labels", "<b>", "'=1+1", "a/b", "image (class)", "café"]
+    assert [row[0] for row in rows] == NAMES
+    np.testing.assert_allclose(np.float64([row[2:] for row in rows]), scores, atol=1e-5)
+    for row, wanted in zip(rows, scores >= [0.01, 0.3, 0.5, 0.6, 0.999], strict=True):
+        assert set(row[1].lstrip("'").split(";")) == set(np.compress(wanted, CLASSES))
+
+
+@pytest.mark.parametrize("flag", ["--top_k=2", "--threshold=0.5", "--min_precision=0.6"])
+def test_jsonl_at_each_operating_point(run, scores, flag):
+    assert run("--output=tags.jsonl", flag, "photos") == 0
+    for line, name, row in zip(lines("tags.jsonl"), NAMES, scores, strict=True):
+        # The validation logits -2 and -4 lie on either side of the cut for a precision of 0.6.
+        sides = np.outer([-2, -4], np.linspace(0.8, 1.2, 5)) + np.linspace(1, 2, 5)
+        cuts = {
+            "--top_k=2": np.sort(row)[-2],
+            "--threshold=0.5": 0.5,
+            "--min_precision=0.6": np.mean(1 / (1 + np.exp(-sides)), axis=0),
+        }
+        assert line["image"] == name
+        assert line["labels"] == [CLASSES[i] for i in np.argsort(-row) if (row >= cuts[flag])[i]]
+        assert line["scores"] == pytest.approx(dict(zip(CLASSES, row, strict=True)), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "flags", [["--top_k=6"], ["--threshold=50"], ["--top_k=1", "--threshold=1"]]
+)
+def test_impossible_operating_points_are_refused(run, flags):
+    with pytest.raises(UserError, match=flags[0].split("=")[0]):
+        run(*flags, "photos")
+
+
+def test_bad_and_skipped_files_are_named_and_the_rest_tagged(run, scores, capsys):
+    Path("photos/a/empty.jpg").touch()
+    Path("photos/b/cut.png").write_bytes(Path(NAMES[0]).read_bytes()[:200])
+    Path("photos/notes.txt").touch()
+    assert run("--output=tags.jsonl", "missing.jpg", "photos") == 1
+    errors = capsys.readouterr().err
+    for words in ("empty.jpg: the file is empty", "cut.png", "missing.jpg", "notes.txt", "3 of 6"):
+        assert words in errors
+    found = lines("tags.jsonl")
+    assert [line["image"] for line in found] == NAMES
+    np.testing.assert_allclose([list(line["scores"].values()) for line in found], scores, atol=1e-5)
+
+    with pytest.raises(UserError, match="No image could be read"):
+        run("--output=tags.jsonl", "missing.jpg")
+    assert lines("tags.jsonl") == found
+
+
+def test_heatmaps_keep_namesakes_and_classes_apart(run):
+    assert run("--heatmaps=photos/maps", "--threshold=0", "photos") == 0
+    pictures = list(Path("photos/maps").rglob("*.jpg"))
+    assert len({path.read_bytes() for path in pictures}) == 15
+    assert {path.parent for path in pictures} == {Path("photos/maps")}
+    assert not any(set("<>=") & set(path.name) for path in pictures)
+
+    assert run("--heatmaps=photos/maps", "--top_k=2", "--output=tags.jsonl", "photos") == 0
+    assert len(list(Path("photos/maps").glob("*.jpg"))) == 6
+    assert len(lines("tags.jsonl")) == 3
+    with pytest.raises(UserError, match="holds other files"):
+        run("--heatmaps=photos/a", "photos")
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "labels.jsonl"])
+def test_only_an_earlier_output_is_replaced_unasked(run, name):
+    Path(name).write_text("image,labels\nx.jpg,cat\n")
+    with pytest.raises(UserError, match="--overwrite"):
+        run(f"--output={name}", "photos")
+    assert "cat" in Path(name).read_text()
+    assert run(f"--output={name}", "--overwrite", "photos") == 0
+    assert run(f"--output={name}", NAMES[0]) == 0
+    assert NAMES[1] not in Path(name).read_text(encoding="utf-8")
+
+
+def test_mistakes_in_the_arguments(run):
+    with pytest.raises(UserError, match=r"ends in \.csv or \.jsonl"):
+        run(f"--output={NAMES[0]}", "--overwrite", "photos")
+    with pytest.raises(UserError, match="Name some images"):
+        run()
+    Path("nothing").mkdir()
+    with pytest.raises(UserError, match="no images in nothing"):
+        run("nothing")
+
+
+def test_a_mistake_gives_one_line(tmp_path):
+    command = [sys.executable, "-m", "mlcls_tf.predict", f"--model_dir={tmp_path}", "x.jpg"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[3])
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith(f"Error: {tmp_path} holds no trained model.")
+    assert done.stderr.count("\n") == 1
+
+
+def test_python_takes_paths_bytes_pictures_and_arrays(tiny_model, scores, tmp_path):
+    tagger, path = mlcls_tf.load(str(tiny_model()), top_k=1), tmp_path / "x.png"
+    Image.fromarray(PIXELS[0]).save(path)
+    for photo in (path, str(path), path.read_bytes(), Image.fromarray(PIXELS[0]), PIXELS[0]):
+        found = tagger.predict(photo)
+        np.testing.assert_allclose(list(found.scores.values()), scores[0], atol=1e-5)
+        assert found.labels == [CLASSES[scores[0].argmax()]]
+        assert found.maps["a/b"].shape == (4, 4)
+        assert {k: v.size for k, v in found.overlays().items()} == {found.labels[0]: (32, 32)}
+    for wrong in (PIXELS[0] / 255, PIXELS, PIXELS[0, :0]):
+        with pytest.raises(mlcls_tf.UserError, match="uint8"):
+            tagger.predict(wrong)
+    with pytest.raises(mlcls_tf.UserError, match="use predict"):
+        list(tagger.predict_many(str(path)))
+
+
+def test_many_images_keep_their_order_around_failures(tagger_at, scores):
+    broken = {0, 9, *range(16, 24), 102}
+    photos = (b"" if index in broken else PIXELS[index % 3] for index in range(103))
+    results = list(tagger_at().predict_many(photos))
+    assert {i for i, found in enumerate(results) if isinstance(found, UserError)} == broken
+    for index in set(range(103)) - broken:
+        assert list(results[index].scores.values()) == pytest.approx(scores[index % 3], abs=1e-5)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_damaged_model_folders_are_refused(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model(), tmp_path / "copy")
+    weights, description = folder / "model" / "weights.npz", folder / "model" / "model.json"
+    weights.write_bytes(weights.read_bytes()[:-5000])
+    with pytest.raises(UserError, match=r"weights\.npz is damaged"):
+        mlcls_tf.load(folder)
+
+    np.savez(weights, **{"trunk.0": np.array([Trap(tmp_path / "ran")])})
+    with pytest.raises(UserError, match=r"weights\.npz is damaged"):
+        mlcls_tf.load(folder)
+    assert not (tmp_path / "ran").exists()
+
+    np.savez(weights, **{"trunk.0": np.zeros(3)})
+    with pytest.raises(UserError, match="not those of"):
+        mlcls_tf.load(folder)
+
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 99}))
+    with pytest.raises(UserError, match=r"version 99.*Upgrade"):
+        mlcls_tf.load(folder)
