@@ -116,7 +116,7 @@ def _write(path: Path, data: bytes) -> None:
 
 def _read(path: Path, features: np.ndarray) -> None:
     with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-        if file.readinto(features) == features.nbytes:
+        if file.readinto(features.data) == features.nbytes:
             return
     raise UserError(
         f"{path} was removed or cut while in use. Run this again to rebuild it. Several workers "

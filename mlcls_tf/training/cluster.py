@@ -64,7 +64,7 @@ class Cluster:
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any worker holds it."""
-        return self.gather(np.array([flags], bool)).any(axis=0).tolist()
+        return [bool(held.any()) for held in self.gather(np.array([flags], bool)).T]
 
     def wait(self) -> None:
         """Returns when every worker has got here."""

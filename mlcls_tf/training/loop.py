@@ -100,7 +100,7 @@ class Loop:
         log: Log,
         after_epoch: Callable[[int, int], None] | None = None,
     ) -> float:
-        """Trains from the newest checkpoint to the schedule's end, and returns the total seconds."""
+        """Trains from the newest checkpoint to the schedule's end, and returns its seconds."""
         for variable, value in zip(self._optimizer.variables, self._fresh, strict=True):
             variable.assign(value)
         start = checkpoints.restore(self._state)

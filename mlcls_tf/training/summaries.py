@@ -67,7 +67,8 @@ class Log:
         with self._writing():
             for index, (name, picture, *heats) in enumerate(rows):
                 square = picture.resize(_PICTURE)
-                panels = np.hstack([square, *(overlay(square, heat) for heat in heats)])
+                views = [square, *(overlay(square, heat) for heat in heats)]
+                panels = np.hstack([np.asarray(view) for view in views])
                 tag = f"image_target_map/{index}_{text.file_name(name)}"
                 tf.summary.image(tag, panels[None], step)
 

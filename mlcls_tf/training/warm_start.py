@@ -30,7 +30,7 @@ def copy_trunk(parent: StoredModel, network: Network) -> None:
 
 
 def copy_top(parent: StoredModel, network: Network, classes: tuple[str, ...]) -> None:
-    """Copies the neck, and the head of every class that the parent has. The annotator starts anew."""
+    """Copies the neck, and the head of each of the parent's classes. The annotator starts anew."""
     stored, per_class = parent.weights(), set(map(id, network.class_weights))
     old = {name: index for index, name in enumerate(parent.classes)}
     kept = [index for index, name in enumerate(classes) if name in old]
