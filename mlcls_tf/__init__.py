@@ -6,7 +6,6 @@
 """
 
 import os
-import platform
 from typing import TYPE_CHECKING
 
 from tfrecords_tools.errors import UserError
@@ -17,9 +16,6 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "load"]
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-if platform.machine() in ("x86_64", "AMD64"):
-    # TensorFlow leaves oneDNN off on processors with AVX2 alone, where it is the faster too.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def load(

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
+import platform
 import sys
 from collections.abc import Iterator
 
@@ -34,6 +35,9 @@ def import_tensorflow() -> None:
     """
     if "tensorflow" in sys.modules:
         return
+    if platform.machine() in ("x86_64", "AMD64"):
+        # TensorFlow leaves oneDNN off on processors with AVX2 alone, where it is the faster too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     gc.disable()
     hidden = sys.modules.setdefault("sklearn", None) is None  # type: ignore[arg-type]
     try:

@@ -24,6 +24,8 @@ _KERNEL = np.vstack(
 )
 _OUTPUT = np.column_stack([np.vander(_POINTS, 4, increasing=True).T, [0, 0, 0, 1]])
 
+WINOGRAD_DEPTH = 128  # On inputs with fewer channels, the transforms eat the gain.
+
 
 class Conv3x3(keras.layers.Layer):
     """Convolution with "same" padding, a bias and a ReLU, on square inputs [N, S, S, D].
@@ -44,8 +46,8 @@ class Conv3x3(keras.layers.Layer):
         return (*input_shape[:-1], self.filters)
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        # Winograd's transforms need float32's digits, and on narrow inputs they eat its gain.
-        suits_winograd = images.dtype == tf.float32 and images.shape[-1] >= 128
+        # Winograd's transforms need float32's digits.
+        suits_winograd = images.dtype == tf.float32 and images.shape[-1] >= WINOGRAD_DEPTH
         method = direct
         if self.cpu_kernels and suits_winograd and self.dilation <= 2:
             method = winograd

@@ -7,8 +7,8 @@ import numpy as np
 import safetensors
 
 from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.convolution import Conv3x3
-from mlcls_tf.models.layers import channel_dropout, image_input
+from mlcls_tf.models.convolution import WINOGRAD_DEPTH, Conv3x3
+from mlcls_tf.models.layers import Projection, channel_dropout, image_input, never_alone
 from mlcls_tf.models.runtime import Runtime
 from tfrecords_tools.errors import UserError
 
@@ -25,7 +25,8 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
         dilation = 16 // architecture.output_stride if block == 5 else 1
         for index in range(1, convolutions + 1):
             name = f"block{block}_conv{index}"
-            x = Conv3x3(filters, dilation, runtime.cpu_kernels, name=name, dtype=runtime.policy)(x)
+            conv = Conv3x3(filters, dilation, runtime.cpu_kernels, name=name, dtype=runtime.policy)
+            x = never_alone(conv, x, runtime) if x.shape[-1] < WINOGRAD_DEPTH else conv(x)
         window, stride = (2, 2) if block <= halvings else (3, 1)
         name = f"block{block}_pool"
         x = keras.layers.MaxPooling2D(window, stride, "same", name=name, dtype=runtime.policy)(x)
@@ -37,7 +38,7 @@ def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> 
     dilation = 96 // architecture.output_stride
     x = Conv3x3(1024, dilation, runtime.cpu_kernels, name="fc6", dtype=runtime.policy)(x)
     x = channel_dropout(architecture.dropout, "fc6_dropout", runtime.policy)(x)
-    x = keras.layers.Conv2D(1024, 1, activation="relu", name="fc7", dtype=runtime.policy)(x)
+    x = Projection(1024, activation="relu", name="fc7", dtype=runtime.policy)(x)
     return channel_dropout(architecture.dropout, "fc7_dropout", runtime.policy)(x)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.layers import image_input
+from mlcls_tf.models.layers import Projection, image_input
 from mlcls_tf.models.runtime import Runtime
 
 
@@ -75,7 +75,7 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
     """Images to the last layer's tokens [N, 1 + H * W, D]."""
     preset, patch = architecture.preset, architecture.preset["patch_size"]
     images, x = image_input(architecture.image_size)
-    x = keras.layers.Conv2D(preset["hidden_dim"], patch, patch, name="block1_patches")(x)
+    x = Projection(preset["hidden_dim"], patch, name="block1_patches")(x)
     x = Tokens(name="block1_tokens")(x)
     for block in range(1, preset["num_layers"] + 1):
         x = Block(preset, runtime.policy, name=f"block{block}")(x)

@@ -3,6 +3,8 @@
 import keras
 import tensorflow as tf
 
+from mlcls_tf.models.layers import Projection
+
 
 class Evidence(keras.layers.Layer):
     """`s * map + b`, learnt for each class.
@@ -32,9 +34,7 @@ class LogMeanExp(keras.layers.Layer):
 
 def head(neck: keras.KerasTensor, classes: int) -> dict[str, keras.KerasTensor]:
     """Returns `activation` and `evidence` [N, H, W, C], and `classification` logits [N, C]."""
-    activation = keras.layers.Conv2D(classes, 1, kernel_initializer="zeros", name="activation")(
-        neck
-    )
+    activation = Projection(classes, kernel_initializer="zeros", name="activation")(neck)
     evidence = Evidence(name="evidence")(activation)
     classification = LogMeanExp(name="classification")(evidence)
     return {"activation": activation, "evidence": evidence, "classification": classification}

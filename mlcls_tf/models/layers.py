@@ -1,10 +1,12 @@
 """Pieces that several trunks share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
+import tensorflow as tf
 
 from mlcls_tf.models.architecture import IMAGENET_MEAN, IMAGENET_STD
+from mlcls_tf.models.runtime import Runtime
 
 _SCALE = tuple(1 / (255 * std) for std in IMAGENET_STD)
 _OFFSET = tuple(-mean / std for mean, std in zip(IMAGENET_MEAN, IMAGENET_STD, strict=True))
@@ -16,6 +18,42 @@ def image_input(
     """A trunk's input, RGB [N, size, size, 3] from 0 to 255, and the same normalised."""
     images = keras.Input((size, size, 3), name="images")
     return images, keras.layers.Rescaling(list(scale), list(offset), name="normalise")(images)
+
+
+class Projection(keras.layers.Conv2D):
+    """A convolution whose windows do not overlap, 1x1 by default, as one matrix product."""
+
+    def __init__(self, filters: int, window: int = 1, **kwargs: object) -> None:
+        super().__init__(filters, window, strides=window, **kwargs)
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        window, depth = kernel.shape[0], kernel.shape[2]
+        side = inputs.shape[1] // window
+        if window > 1:
+            inputs = tf.transpose(
+                tf.reshape(inputs, [-1, window, side, window * depth]), [0, 2, 1, 3]
+            )
+        flat = window * window * depth
+        products = tf.reshape(inputs, [-1, flat]) @ tf.reshape(kernel, [flat, self.filters])
+        return tf.reshape(products, [-1, side, side, self.filters])
+
+
+def never_alone(
+    layer: Callable[[keras.KerasTensor], keras.KerasTensor], x: keras.KerasTensor, runtime: Runtime
+) -> keras.KerasTensor:
+    """`layer(x)`, with a blank image beside a single one where the runtime needs that."""
+    if not runtime.pair_up:
+        return layer(x)
+
+    def pad(images: tf.Tensor) -> tf.Tensor:
+        extra = tf.cast(tf.shape(images)[0] == 1, tf.int32)
+        return tf.ensure_shape(tf.pad(images, [[0, extra], [0, 0], [0, 0], [0, 0]]), x.shape)
+
+    y = layer(keras.layers.Lambda(pad, x.shape[1:], autocast=False)(x))
+    cut = keras.layers.Lambda(
+        lambda pair: pair[0][: tf.shape(pair[1])[0]], y.shape[1:], autocast=False
+    )
+    return cut([y, x])
 
 
 def channel_dropout(rate: float, name: str, dtype: str = "float32") -> keras.layers.Layer:

@@ -3,7 +3,7 @@
 import keras
 
 from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.layers import channel_dropout, image_input
+from mlcls_tf.models.layers import Projection, channel_dropout, image_input, never_alone
 from mlcls_tf.models.runtime import Runtime
 
 _FILTERS = (24, 48, 96, 128)
@@ -14,9 +14,10 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
     images, x = image_input(architecture.image_size)
     for block, filters in enumerate(_FILTERS, start=1):
         name, dtype = f"block{block}", runtime.policy
-        x = keras.layers.Conv2D(
+        conv = keras.layers.Conv2D(
             filters, 3, padding="same", use_bias=False, name=f"{name}_conv", dtype=dtype
-        )(x)
+        )
+        x = never_alone(conv, x, runtime)
         if 2**block <= architecture.output_stride:  # First, so the rest has a quarter of the work.
             x = keras.layers.MaxPooling2D(2, padding="same", name=f"{name}_pool", dtype=dtype)(x)
         x = keras.layers.BatchNormalization(
@@ -28,5 +29,5 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
 
 def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> keras.KerasTensor:
     """A hidden 1x1 layer: features to [N, H, W, 256]."""
-    x = keras.layers.Conv2D(256, 1, activation="relu", name="hidden", dtype=runtime.policy)(x)
+    x = Projection(256, activation="relu", name="hidden", dtype=runtime.policy)(x)
     return channel_dropout(architecture.dropout, "hidden_dropout", runtime.policy)(x)

@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.layers import channel_dropout, image_input
+from mlcls_tf.models.layers import Projection, channel_dropout, image_input, never_alone
 from mlcls_tf.models.runtime import Runtime
 from tfrecords_tools.errors import UserError
 
@@ -26,7 +26,9 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
     for layer in backbone._flatten_layers():
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.trainable = False
-    x = backbone(keras.tree.pack_sequence_as(backbone.input, [x]))
+    x = never_alone(
+        lambda x: backbone(keras.tree.pack_sequence_as(backbone.input, [x])), x, runtime
+    )
     if len(x.shape) == 4:
         x = ops.reshape(x, (-1, x.shape[1] * x.shape[2], x.shape[3]))
     cells = math.isqrt(x.shape[1]) ** 2
@@ -59,10 +61,10 @@ def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> 
         grid = keras.layers.AveragePooling2D(side // cells, name="shrink")(grid)
     # A scale and an offset would add nothing before a linear layer, and cost its input gradient.
     norm = keras.layers.LayerNormalization(center=False, scale=False, name="norm")
-    local = keras.layers.Conv2D(512, 1, name="hidden")(norm(grid))
-    context = keras.layers.Conv2D(
-        512, 1, use_bias=False, kernel_initializer="zeros", name="context"
-    )(norm(summary))
+    local = Projection(512, name="hidden")(norm(grid))
+    context = Projection(512, use_bias=False, kernel_initializer="zeros", name="context")(
+        norm(summary)
+    )
     x = keras.layers.ReLU(name="hidden_relu")(local + context)
     return channel_dropout(architecture.dropout, "hidden_dropout")(x)
 

@@ -93,9 +93,8 @@ class Tagger:
             pixels = [each for _, each in batch if not isinstance(each, UserError)]
             rows: Iterator[tuple[np.ndarray, ...]] = iter(())
             if pixels:
-                # Each new size of batch would be compiled anew. And for a batch of one, oneDNN on
-                # AVX2 runs 1x1 convolutions with a reference kernel, a thousand times slower.
-                padding = pixels[:1] * ((_BATCH if many else 2) - len(pixels))
+                # Each new size of batch would be compiled anew.
+                padding = pixels[:1] * (_BATCH - len(pixels)) if many else []
                 logits, maps = self._score(self._trunks[many](tf.stack(pixels + padding)))
                 scores = self._decision.scores(logits.numpy())
                 rows = zip(scores, self._decision.labels(scores), maps.numpy(), strict=True)

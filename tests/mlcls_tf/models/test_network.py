@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from mlcls_tf.models import head
 from mlcls_tf.models.architecture import Architecture
+from mlcls_tf.models.layers import Projection
 from mlcls_tf.models.network import Network
 from mlcls_tf.models.runtime import Runtime, choose_runtime
 from mlcls_tf.training.objectives import freeze_blocks
@@ -37,7 +38,7 @@ def test_every_runtime_gives_the_same_answer(trunk):
     assert shapes == {"activation": (2, 4, 4, 3), "classification": (2, 3)}
     size = np.abs(expected["activation"]).max()
     for runtime, tolerance in (
-        (Runtime(cpu_kernels=True), 1e-3),
+        (Runtime(cpu_kernels=True, pair_up=True), 1e-3),
         (Runtime("mixed_bfloat16", True), 0.1),
     ):
         other = Network(network.architecture, runtime)
@@ -46,6 +47,8 @@ def test_every_runtime_gives_the_same_answer(trunk):
         found = other.classifier(IMAGES)["activation"]
         assert found.dtype == tf.float32
         np.testing.assert_allclose(found, expected["activation"], atol=tolerance * size)
+        alone = other.classifier(IMAGES[:1])["activation"]
+        np.testing.assert_allclose(alone, expected["activation"][:1], atol=tolerance * size)
 
 
 @pytest.mark.parametrize(("stride", "grid"), [(8, 41), (16, 21)])
@@ -58,6 +61,15 @@ def test_the_vgg_has_deeplabs_size(stride, grid):
         network.top.get_layer("fc6").dilation,
     )
     assert dilations == {8: (2, 12), 16: (1, 6)}[stride]
+
+
+@pytest.mark.parametrize("window", [1, 3])
+def test_a_projection_is_a_convolution(window):
+    layer, images = Projection(4, window), IMAGES[:, :6, :6] / 255
+    found = layer(images)
+    np.testing.assert_allclose(
+        found, tf.nn.conv2d(images, layer.kernel, window, "VALID"), atol=1e-5
+    )
 
 
 def test_pooling_by_hand_and_on_any_grid():
