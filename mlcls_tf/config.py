@@ -60,6 +60,9 @@ class TrainConfig(RunOptions):
     image_size: int | None = flag(None, "The side of the square input. Default: by trunk.")
     output_stride: int = flag(16, "Pixels to a map cell, 8 or 16, for dilated_vgg16 and light_cnn.")
     map_size: int = flag(0, "Average a preset's grid down to this many cells a side; 0 keeps it.")
+    context: bool = flag(
+        False, "Give a preset's neck the class token too: for tags of whole scenes, not objects."
+    )
     dropout: float = flag(0.3, "The dropout rate in the neck and the annotator.")
 
     head_epochs: int | None = flag(
@@ -129,8 +132,8 @@ class TrainConfig(RunOptions):
             raise UserError(f"--output_stride={self.output_stride} must be 8 or 16.")
         if is_preset and self.output_stride != 16:
             raise UserError("--output_stride does not apply to a preset.")
-        if self.map_size and not is_preset:
-            raise UserError("--map_size applies to presets only. Use --output_stride.")
+        if (self.map_size or self.context) and not is_preset:
+            raise UserError("--map_size and --context apply to presets only.")
         if self.vgg_weights and self.trunk != VGG_TRUNK:
             raise UserError("--vgg_weights needs --trunk=dilated_vgg16.")
 
@@ -152,7 +155,8 @@ class TrainConfig(RunOptions):
         """With every default filled in, for a training split of so many images."""
         scratch = self.trunk == SCRATCH_TRUNK
         # A small set needs a floor of steps, and a large one gains little from a second look.
-        head_epochs = min(max(math.ceil(400 / math.ceil(images / self.batch_size)), 2), 50)
+        enough = math.ceil(250 / math.ceil(images / self.batch_size))
+        head_epochs = min(max(enough, 3 if images < 20_000 else 2), 60)
         defaults = {
             **_BY_TRUNK.get(self.trunk, _BY_TRUNK[""]),
             "head_epochs": 0 if scratch else head_epochs,

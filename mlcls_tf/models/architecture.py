@@ -18,6 +18,7 @@ class Architecture:
         output_stride: Pixels to a cell of the map, for the two trunks that have the choice.
         preset: What a preset's trunk needs in order to be built without the preset.
         map_size: Average a preset's features to this many cells a side; 0 keeps its grid.
+        context: A preset's neck also reads the image's summary at every cell.
         dropout: The share of the neck's channels that training drops.
         exclusive: The classes share a softmax (Eq. 8), where otherwise each has a sigmoid.
         annotator_width: The width of the LSTM and its embeddings; 0 for no annotator.
@@ -31,6 +32,7 @@ class Architecture:
     output_stride: int = 16
     preset: dict[str, Any] = dataclasses.field(default_factory=dict)
     map_size: int = 0
+    context: bool = False
     dropout: float = 0.0
     exclusive: bool = False
     annotator_width: int = 0

@@ -50,22 +50,21 @@ def blocks(trunk: keras.Model) -> list[list[keras.layers.Layer]]:
 
 
 def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> keras.KerasTensor:
-    """LayerNorm and a hidden 1x1 layer that also reads the summary: tokens to [N, H, W, 512]."""
+    """LayerNorm and a hidden 1x1 layer: tokens to [N, H, W, 512]."""
     side, depth = math.isqrt(x.shape[1]), x.shape[2]
-    x = ops.cast(x, "float32")
-    summary = ops.reshape(x[:, :1], (-1, 1, 1, depth))
-    grid = ops.reshape(x[:, 1:], (-1, side, side, depth))
+    tokens = ops.cast(x, "float32")
+    grid = ops.reshape(tokens[:, 1:], (-1, side, side, depth))
     if cells := architecture.map_size:
         if side % cells:
             raise UserError(f"--map_size={cells} does not divide the trunk's grid of {side} cells.")
         grid = keras.layers.AveragePooling2D(side // cells, name="shrink")(grid)
     # A scale and an offset would add nothing before a linear layer, and cost its input gradient.
     norm = keras.layers.LayerNormalization(center=False, scale=False, name="norm")
-    local = Projection(512, name="hidden")(norm(grid))
-    context = Projection(512, use_bias=False, kernel_initializer="zeros", name="context")(
-        norm(summary)
-    )
-    x = keras.layers.ReLU(name="hidden_relu")(local + context)
+    x = Projection(512, name="hidden")(norm(grid))
+    if architecture.context:
+        summary = norm(ops.reshape(tokens[:, :1], (-1, 1, 1, depth)))
+        x += Projection(512, use_bias=False, kernel_initializer="zeros", name="context")(summary)
+    x = keras.layers.ReLU(name="hidden_relu")(x)
     return channel_dropout(architecture.dropout, "hidden_dropout")(x)
 
 

@@ -183,6 +183,7 @@ def _first_network(
         present.shape[1],
         config.output_stride,
         map_size=config.map_size,
+        context=config.context,
         dropout=config.dropout,
         exclusive=config.class_loss == "softmax",
         annotator_width=config.annotator_width if config.annotator_epochs else 0,

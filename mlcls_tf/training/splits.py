@@ -79,7 +79,7 @@ def plan_splits(
     if folds is None:
         is_cheap = config.trunk not in (SCRATCH_TRUNK, VGG_TRUNK) and len(rows) <= _MOST_FOR_FOLDS
         is_cheap &= not (config.epochs or config.annotator_epochs or config.head_epochs == 0)
-        folds = (5 if len(rows) < 1000 else 3) if is_cheap and not trunk_saw_them else 0
+        folds = (5 if len(rows) < 300 else 3) if is_cheap and not trunk_saw_them else 0
     if folds and trunk_saw_them:
         raise UserError("--folds cannot be used: the trunk of --init_from has trained on images.")
 
@@ -88,14 +88,15 @@ def plan_splits(
     if folds:
         held = tuple(rows[parts == part] for part in np.unique(parts))
         return Plan(config.train_split, examples, rows, rows, held)
-    held_out = _unseen(examples, rows[parts == parts.min()], seen)
+    used = {examples.groups[row] for row in rows if examples.digests[row] in seen} - {""}
+    tenth = _unseen(examples, rows[parts == parts.min()], seen)
+    held_out = tenth[[examples.groups[row] not in used for row in tenth]]
     if not len(held_out):
         raise UserError(
             "--init_from has trained on the images that would fit the thresholds. Add new images, "
             "or train without it."
         )
-    train = rows[parts != parts.min()]
-    return Plan(config.train_split, examples, train, held_out)
+    return Plan(config.train_split, examples, np.setdiff1d(rows, held_out), held_out)
 
 
 def default_eval_split(records: Records, trained: Collection[str] = ()) -> str:

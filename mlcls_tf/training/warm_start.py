@@ -11,7 +11,7 @@ from tfrecords_tools.errors import UserError
 def architecture_like(parent: StoredModel, wanted: Architecture) -> Architecture:
     """`wanted`, on the parent's trunk, which the flags must describe."""
     given = parent.architecture
-    for name in ("trunk_name", "image_size", "output_stride"):
+    for name in ("trunk_name", "image_size", "output_stride", "context"):
         if getattr(given, name) != getattr(wanted, name):
             flag = name.removesuffix("_name")
             raise UserError(
