@@ -1,0 +1,103 @@
+"""Rates of the pieces that a whole command's start-up would hide.
+
+python -m benchmarks.ours TASK ARGUMENT...    (run by benchmarks.speed)
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import rates
+from mlcls_tf import quiet
+
+
+def vgg(records_dir: str, size: int, stride: int, batch: int, repeats: int) -> list[float]:
+    """Whole-network steps of the training loop, with their input pipeline and both losses."""
+    quiet.import_tensorflow()
+    from mlcls_tf.config import TrainConfig
+    from mlcls_tf.models.architecture import Architecture
+    from mlcls_tf.models.network import Network
+    from mlcls_tf.models.runtime import choose_runtime
+    from mlcls_tf.training import objectives
+    from mlcls_tf.training.checkpoints import Checkpoints
+    from mlcls_tf.training.cluster import Cluster
+    from mlcls_tf.training.loop import Loop, Schedule
+    from mlcls_tf.training.optimizers import Optimization
+    from mlcls_tf.training.splits import Plan
+    from mlcls_tf.training.summaries import Log
+    from tfrecords_tools.reading import Records
+
+    records, cluster, rows = Records(records_dir), Cluster(), np.arange(batch)
+    plan = Plan("train", records.examples("train"), rows, rows)
+    shape = Architecture("dilated_vgg16", size, len(records.classes), stride, dropout=0.3)
+    with cluster.strategy.scope():
+        network = Network(shape, choose_runtime(shape.trunk))
+    objective = objectives.whole(TrainConfig(), network, plan)
+    loop, ends = Loop(cluster, objective, Optimization("adamw", 1e-5, 0.01), 0), []
+    with tempfile.TemporaryDirectory() as folder:
+        # An epoch is one step. The first is traced, and the last writes a checkpoint.
+        schedule, checkpoints = (
+            Schedule(rows, repeats + 2, batch, 0),
+            Checkpoints(Path(folder), "x"),
+        )
+        loop.run(
+            "", schedule, checkpoints, 1e9, Log(None), lambda *_: ends.append(time.perf_counter())
+        )
+    return (batch / np.diff(ends[:-1])).tolist()
+
+
+def pipeline(records_dir: str, size: int, repeats: int) -> list[float]:
+    """Augmented batches with their masks, in images a second a core."""
+    quiet.import_tensorflow()
+    from mlcls_tf.data import pixels
+    from mlcls_tf.models.runtime import choose_runtime
+    from mlcls_tf.training.cluster import Cluster
+    from mlcls_tf.training.loop import Schedule
+    from tfrecords_tools.reading import Records
+
+    choose_runtime("dilated_vgg16")
+    examples = Records(records_dir).examples("train")
+    schedule = Schedule(np.resize(np.arange(len(examples)), 32_000), 1, 32, 0)
+    load = pixels.augmented(examples, size, -(-size // 8), 0.5, True, 0)
+    batches = iter(Cluster().feed(schedule.batch_at, range(schedule.steps), load))
+    found = rates(lambda: [next(batches) for _ in range(8)], 8 * 32, repeats)
+    return [rate / os.cpu_count() for rate in found]
+
+
+def exported(path: str, size: int, repeats: int, *batches: int) -> list[list[float]]:
+    """An ONNX or LiteRT file in its own runtime."""
+    if path.endswith(".onnx"):
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path)
+
+        def run(images: np.ndarray) -> None:
+            session.run(None, {"images": images})
+    else:
+        from ai_edge_litert.interpreter import Interpreter
+
+        runner = Interpreter(path, num_threads=os.cpu_count()).get_signature_runner()
+
+        def run(images: np.ndarray) -> None:
+            runner(images=images)
+
+    def rate(batch: int) -> list[float]:
+        images = np.random.default_rng(0).uniform(0, 255, (batch, size, size, 3)).astype(np.float32)
+        return rates(lambda: run(images), batch, repeats)
+
+    return list(map(rate, batches))
+
+
+if __name__ == "__main__":
+    tasks = {task.__name__: task for task in (vgg, pipeline, exported)}
+    print(
+        json.dumps(
+            tasks[sys.argv[1]](*(int(word) if word.isdigit() else word for word in sys.argv[2:]))
+        )
+    )

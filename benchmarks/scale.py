@@ -1,0 +1,67 @@
+"""Time and peak memory of each binary, as the images and the classes grow.
+
+python -m benchmarks.scale
+
+The images are 32 pixels a side and the trunk is a toy, so that what shows is everything else:
+records, the index, the feature cache, masks, thresholds, metrics and output files.
+"""
+
+import dataclasses
+import itertools
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import measure, write_coco
+from tfrecords_tools import cli
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    images: str = cli.flag("10000,100000", "The numbers of images.")
+    classes: str = cli.flag("20,1000", "The numbers of classes.")
+
+
+def write_toy_preset(folder: Path) -> None:
+    import keras_hub
+
+    shapes = {"image_shape": (32, 32, 3), "position_embedding_shape": (32, 32)}
+    keras_hub.models.DINOV2Backbone(16, 1, 16, 2, 32, **shapes).save_to_preset(str(folder))
+
+
+def run_case(work: Path, preset: Path, images: int, classes: int) -> str:
+    source = write_coco(work / "source", images, classes, 32, 32)
+    records, model = work / "records", work / "model"
+    recipe = {"trunk": preset, "image_size": 32, "head_epochs": 1, "folds": 0, "batch_size": 256}
+    costs = [
+        measure("tfrecords_tools.convert", format="coco", source=source, records_dir=records),
+        measure(
+            "mlcls_tf.train",
+            records_dir=records,
+            model_dir=model,
+            cache_dir=work / "cache",
+            **recipe,
+        ),
+        measure("mlcls_tf.evaluate", model_dir=model, split="train"),
+        measure(
+            "mlcls_tf.predict", source.parent / "images", model_dir=model, output=work / "tags.csv"
+        ),
+    ]
+    size = sum(path.stat().st_size for path in records.glob("*.tfrecord-*")) / images
+    cells = [f"{cost.processor_seconds:.0f} s, {cost.peak_gigabytes:.1f} GB" for cost in costs]
+    return f"| {images:,} | {classes:,} | {' | '.join(cells)} | {size:,.0f} |"
+
+
+def main(options: Options) -> None:
+    sizes = [map(int, each.split(",")) for each in (options.images, options.classes)]
+    with tempfile.TemporaryDirectory() as preset:
+        write_toy_preset(Path(preset))
+        print("Processor time and peak memory.\n")
+        print("| Images | Classes | convert | train | evaluate | predict | Bytes a record |")
+        print("|---" * 7 + "|")
+        for images, classes in itertools.product(*sizes):
+            with tempfile.TemporaryDirectory() as work:
+                print(run_case(Path(work), Path(preset), images, classes), flush=True)
+
+
+if __name__ == "__main__":
+    cli.run(Options, main)

@@ -1,0 +1,190 @@
+"""Times this project and plain PyTorch in turn. Run it on an idle machine.
+
+python -m benchmarks.speed --voc=VOCdevkit/VOC2007 --model_dir=runs/voc07_fast
+
+Prints a Markdown table. A figure is the median of the repeats, with their range. A ratio above 1
+is in our favour, and its range runs from the worst pairing of repeats to the best.
+"""
+
+import dataclasses
+import functools
+import json
+import shutil
+import statistics
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import measure, write_coco, write_photos
+from mlcls_tf import flagfiles
+from mlcls_tf.config import TrainConfig
+from tfrecords_tools import cli, files
+from tfrecords_tools.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    voc: str | None = cli.flag(None, "The VOC2007 folder.")
+    model_dir: str | None = cli.flag(None, "A model trained with voc07_fast.flags.")
+    only: str = cli.flag("convert,pipeline,vgg,predict,exports,tools,recipe", "The measures.")
+    repeats: int = cli.flag(3, "How often each is taken.")
+
+
+def spread(values: list[float]) -> str:
+    middle = statistics.median(values)
+    digits = 0 if middle >= 100 else 1 if middle >= 10 else 2
+    ends = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if len(values) > 1 else ""
+    return f"{middle:.{digits}f}{ends}"
+
+
+def report(name: str, unit: str, ours: list[float], peer: list[float] | None = None) -> None:
+    cells = [name, unit, spread(ours), "", ""]
+    if peer:
+        ratios = [(b / a if unit == "s" else a / b) for a in ours for b in peer]
+        cells[3:] = spread(peer), spread(ratios)
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def result(side: str, *arguments: object) -> Any:
+    return json.loads(measure(f"benchmarks.{side}", *arguments).output.splitlines()[-1])
+
+
+class Measures:
+    """Each public method prints the rows of one measure."""
+
+    def __init__(self, options: Options, work: Path) -> None:
+        self._voc, self._repeats, self._work = options.voc, options.repeats, work
+        self._model = shutil.copytree(
+            Path(options.model_dir) / "model", work / "run" / "model"
+        ).parent
+        stored = json.loads((self._model / "model" / "model.json").read_text())
+        self._size, self._classes = stored["architecture"]["image_size"], len(stored["classes"])
+
+    def _seconds(self, *commands: Callable[[], Any]) -> list[list[float]]:
+        turns = [[command().seconds for command in commands] for _ in range(self._repeats)]
+        return [list(each) for each in zip(*turns, strict=True)]
+
+    def _convert(self) -> Any:
+        files.remove(self._work / "voc")
+        return measure(
+            "tfrecords_tools.convert",
+            format="voc",
+            source=self._voc,
+            records_dir=self._work / "voc",
+        )
+
+    @functools.cached_property
+    def _voc_records(self) -> Path:
+        if not (self._work / "voc").exists():
+            self._convert()
+        return self._work / "voc"
+
+    def convert(self) -> None:
+        images = len(list(Path(self._voc).glob("JPEGImages/*")))
+        report(
+            "`convert`, VOC2007",
+            "images/s",
+            [images / each for each in self._seconds(self._convert)[0]],
+        )
+
+    def pipeline(self) -> None:
+        found = result("ours", "pipeline", self._voc_records, 321, self._repeats)
+        report("Input pipeline, 321 px, with masks", "images/s/core", found)
+
+    def vgg(self) -> None:
+        for size, stride, batch, classes in ((161, 8, 6, 5), (321, 16, 4, 80)):
+            source = write_coco(self._work / f"coco{size}", batch, classes, 500, 375)
+            records = self._work / f"records{size}"
+            measure("tfrecords_tools.convert", format="coco", source=source, records_dir=records)
+            ours = result("ours", "vgg", records, size, stride, batch, self._repeats)
+            peer = result("peer", "vgg", size, stride, batch, classes, self._repeats)
+            name = f"Dilated VGG16 training, {size} px, stride {stride}, batch {batch}, {classes} classes"
+            report(name, "images/s", ours, peer)
+
+    def predict(self) -> None:
+        output = self._work / "tags.csv"
+        for count, width, height in ((1, 500, 375), (160, 500, 375), (64, 4000, 3000)):
+            folder = write_photos(self._work / f"photos{count}", count, width, height)[0].parent
+            ours = functools.partial(
+                measure, "mlcls_tf.predict", folder, model_dir=self._model, output=output
+            )
+            peer = functools.partial(
+                measure,
+                "benchmarks.peer",
+                "predict",
+                folder,
+                self._size,
+                self._classes,
+                self._work / "peer.csv",
+            )
+            report(f"`predict`, {count} of {width} x {height}", "s", *self._seconds(ours, peer))
+
+    def exports(self) -> None:
+        batches = (1, 32)
+        peers = result("peer", "eager", self._size, self._classes, self._repeats, *batches)
+        for to, suffix in (("onnx", ".onnx"), ("litert", ".tflite")):
+            path = self._work / f"quantized{suffix}"
+            cost = measure(
+                "mlcls_tf.export", "--quantize", model_dir=self._model, to=to, output=path
+            )
+            report(f"`export --to={to} --quantize`, with its check", "s", [cost.seconds])
+            found = result("ours", "exported", path, self._size, self._repeats, *batches)
+            for batch, ours, peer in zip(batches, found, peers, strict=True):
+                report(f"That file, batch {batch}", "images/s", ours, peer)
+
+    def tools(self) -> None:
+        model, preview = {"model_dir": self._model}, self._work / "preview.png"
+        commands = {
+            "`train --help`": lambda: measure("mlcls_tf.train", "--help"),
+            "`preview`": lambda: measure(
+                "tfrecords_tools.preview", records_dir=records, output=preview
+            ),
+            "`evaluate` with its report, test split, features cached": lambda: measure(
+                "mlcls_tf.evaluate", **model
+            ),
+            "`export --to=saved_model`": lambda: measure("mlcls_tf.export", **model),
+        }
+        records = self._voc_records
+        for name, seconds in zip(commands, self._seconds(*commands.values()), strict=True):
+            report(name, "s", seconds)
+
+    def recipe(self) -> None:
+        """Raw folder to test score, with nothing cached. Taken once: it is by far the longest."""
+        flagfile = f"--flagfile={flagfiles.shipped()['voc07_fast']}"
+        config, _ = cli.parse(TrainConfig, [flagfile])
+        folders = {name: self._work / name for name in ("model_dir", "records_dir", "cache_dir")}
+        ours = measure("mlcls_tf.train", flagfile, source=self._voc, **folders)
+        peer = measure(
+            "benchmarks.peer", "recipe", self._voc, config.image_size, config.head_epochs
+        )
+        metrics = json.loads((folders["model_dir"] / "eval/test/metrics.json").read_text())
+        scores = (
+            f"mAP {100 * metrics['map']:.1f} and {100 * float(peer.output.splitlines()[-1]):.1f}"
+        )
+        report(
+            f"`voc07_fast.flags`, and the same in PyTorch ({scores})",
+            "s",
+            [ours.seconds],
+            [peer.seconds],
+        )
+        images = json.loads((folders["model_dir"] / "summary.json").read_text())["train_images"]
+        usual = [20 * images / rate for rate in result("peer", "resnet101", self._repeats)]
+        name = (
+            f"The same, and ResNet-101 at 448 px for 20 epochs of {images:,} images (extrapolated)"
+        )
+        report(name, "s", [ours.seconds], usual)
+
+
+def main(options: Options) -> None:
+    if not (options.voc and options.model_dir):
+        raise UserError("Give --voc and --model_dir.")
+    print("| Measure | Unit | Ours | PyTorch | Ratio |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as work:
+        measures = Measures(options, Path(work))
+        for name in options.only.split(","):
+            getattr(measures, name)()
+
+
+if __name__ == "__main__":
+    cli.run(Options, main)
