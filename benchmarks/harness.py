@@ -87,7 +87,7 @@ def write_coco(folder: Path, count: int, classes: int, width: int, height: int) 
 
 
 def rates(step: Callable[[], object], images: int, repeats: int) -> list[float]:
-    """Images a second of a step that takes so many, over at least a second each, after a warm-up."""
+    """Images a second of a step that takes so many: after a warm-up, a second for each repeat."""
     step()
     found = []
     for _ in range(repeats):

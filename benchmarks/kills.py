@@ -1,6 +1,6 @@
 """Kills the main job at random moments, and checks that it loses nothing.
 
-python benchmarks/kills.py --kills=50
+python -m benchmarks.kills --kills=50
 
 A job runs `mlcls_tf.train` from a raw VOC folder through all three stages. It is killed once in
 each of several phases, at a seeded random share of the time that the phase took undisturbed, and

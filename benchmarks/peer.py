@@ -44,17 +44,17 @@ class Head(nn.Module):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.hidden = nn.Sequential(
-            nn.LayerNorm(384, elementwise_affine=False), nn.Linear(384, 512), nn.ReLU()
-        )
+        self.hidden = nn.Sequential(nn.Linear(384, 512), nn.ReLU())
+        self.mean, self.deviation, self.prior = torch.zeros(384), torch.ones(384), torch.zeros(1)
         self.maps = nn.Linear(512, classes)
         self.scale, self.offset = (nn.Parameter(torch.full([classes], at)) for at in (10.0, -3.0))
 
     def forward(self, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        hidden = self.hidden(tokens)
+        hidden = self.hidden((tokens - self.mean) / self.deviation)
         kept = functional.dropout(torch.ones_like(hidden[:, :1]), 0.3, self.training)
         maps = self.maps(hidden * kept).float()
-        return maps, (maps * self.scale + self.offset).logsumexp(1) - np.log(maps.shape[1])
+        pooled = (maps * self.scale + self.offset).logsumexp(1) - np.log(maps.shape[1])
+        return maps, pooled + self.prior
 
 
 def dinov2() -> nn.Module:
@@ -124,6 +124,8 @@ def recipe(voc: str, size: int, epochs: int) -> float:
 
     tokens, labels, masks = load("train", "val")
     head = Head(len(names))
+    head.deviation, head.mean = torch.std_mean(tokens[:256].float(), (0, 1))
+    head.prior = (labels == 1).float().mean(0).logit() + 3
     optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.05)
     steps = epochs * -(-len(tokens) // 32)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=steps)

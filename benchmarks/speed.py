@@ -99,7 +99,7 @@ class Measures:
             measure("tfrecords_tools.convert", format="coco", source=source, records_dir=records)
             ours = result("ours", "vgg", records, size, stride, batch, self._repeats)
             peer = result("peer", "vgg", size, stride, batch, classes, self._repeats)
-            name = f"Dilated VGG16 training, {size} px, stride {stride}, batch {batch}, {classes} classes"
+            name = f"VGG16 training, {size} px, stride {stride}, batch {batch}, {classes} classes"
             report(name, "images/s", ours, peer)
 
     def predict(self) -> None:

@@ -84,7 +84,7 @@ class TrainConfig(RunOptions):
     act_loss: str = flag(
         "rms", "L_act, used where there are boxes.", choices=("rms", "norm", "none")
     )
-    cls_lambda: float = flag(5.0, "The lambda of L_act + lambda * L_cls.")
+    cls_lambda: float = flag(3.0, "The lambda of L_act + lambda * L_cls.")
     positive_weight: float = flag(
         0.0, "Weights a class's positives by negatives / positives to this power, for rare tags."
     )

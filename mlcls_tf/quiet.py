@@ -8,6 +8,8 @@ import platform
 import sys
 from collections.abc import Iterator
 
+from mlcls_tf import allocator
+
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
@@ -42,7 +44,8 @@ def import_tensorflow() -> None:
     hidden = sys.modules.setdefault("sklearn", None) is None  # type: ignore[arg-type]
     try:
         with silenced():
-            importlib.import_module("tensorflow")
+            if not importlib.import_module("tensorflow").config.list_physical_devices("GPU"):
+                allocator.keep_freed_memory()
             importlib.import_module("keras")
     finally:
         gc.freeze()

@@ -23,6 +23,7 @@ class Scorer:
             highest cell in fractions of the image.
         logits: The classifier's `cnn` alone.
         embeddings: The annotator's input, `embedding` [N, D].
+        moments: The `mean` and `mean_square` [N, D] of a preset's tokens.
     """
 
     def __init__(
@@ -47,12 +48,17 @@ class Scorer:
             ) / grid
             return {**found, "peaks": tf.cast(peaks, tf.float16)}
 
-        self.scores, self.logits, self.embeddings = (
+        def moments(batch: Tensors) -> Tensors:
+            tokens = tf.cast(trunk(batch["inputs"]), tf.float32)
+            return {"mean": tf.reduce_mean(tokens, 1), "mean_square": tf.reduce_mean(tokens**2, 1)}
+
+        self.scores, self.logits, self.embeddings, self.moments = (
             Inference(cluster, load, function, batch=32 if cache else 16)
             for function in (
                 scores,
                 lambda batch: {"cnn": outputs(batch)["cnn"]},
                 lambda batch: {"embedding": outputs(batch)["embedding"]},
+                moments,
             )
         )
 

@@ -1,10 +1,13 @@
 """A 3x3 convolution, dilated or not, by whichever of three equal methods is fastest."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+
+from mlcls_tf.models.runtime import Runtime
 
 # Winograd's F(4, 3), after Lavin and Gray (2016): 4 outputs from 6 products, where the direct
 # method takes 12. Each matrix is squared by the Kronecker product to work on 2-D tiles.
@@ -24,7 +27,7 @@ _KERNEL = np.vstack(
 )
 _OUTPUT = np.column_stack([np.vander(_POINTS, 4, increasing=True).T, [0, 0, 0, 1]])
 
-WINOGRAD_DEPTH = 128  # On inputs with fewer channels, the transforms eat the gain.
+_WINOGRAD_DEPTH = 128  # On inputs with fewer channels, the transforms eat the gain.
 
 
 class Conv3x3(keras.layers.Layer):
@@ -33,9 +36,17 @@ class Conv3x3(keras.layers.Layer):
     Keras's own layer runs a dilated convolution through space-to-batch, many times slower.
     """
 
-    def __init__(self, filters: int, dilation: int, cpu_kernels: bool, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.filters, self.dilation, self.cpu_kernels = filters, dilation, cpu_kernels
+    def __init__(self, filters: int, dilation: int, runtime: Runtime, name: str) -> None:
+        super().__init__(name=name, dtype=runtime.policy)
+        self.filters, self.dilation, self.runtime = filters, dilation, runtime
+
+    def method(self, depth: int) -> Callable[[tf.Tensor, tf.Tensor, int], tf.Tensor]:
+        """The fastest for inputs of so many channels. Winograd's needs float32's digits."""
+        if not self.runtime.cpu_kernels:
+            return direct
+        if self.runtime.policy == "float32" and depth >= _WINOGRAD_DEPTH and self.dilation <= 2:
+            return winograd
+        return direct if self.dilation <= self.runtime.native_dilation else skipping_padding
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         shape = (3, 3, input_shape[-1], self.filters)
@@ -46,13 +57,7 @@ class Conv3x3(keras.layers.Layer):
         return (*input_shape[:-1], self.filters)
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        # Winograd's transforms need float32's digits.
-        suits_winograd = images.dtype == tf.float32 and images.shape[-1] >= WINOGRAD_DEPTH
-        method = direct
-        if self.cpu_kernels and suits_winograd and self.dilation <= 2:
-            method = winograd
-        elif self.cpu_kernels and self.dilation > 1:
-            method = skipping_padding
+        method = self.method(images.shape[-1])
         outputs = method(images, tf.convert_to_tensor(self.kernel), self.dilation)
         return tf.nn.relu(tf.nn.bias_add(outputs, self.bias))
 

@@ -7,8 +7,8 @@ import numpy as np
 import safetensors
 
 from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.convolution import WINOGRAD_DEPTH, Conv3x3
-from mlcls_tf.models.layers import Projection, channel_dropout, image_input, never_alone
+from mlcls_tf.models.convolution import Conv3x3, direct
+from mlcls_tf.models.layers import Projection, channel_dropout, image_input, on_padded_batch
 from mlcls_tf.models.runtime import Runtime
 from tfrecords_tools.errors import UserError
 
@@ -24,9 +24,8 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
     for block, (filters, convolutions) in enumerate(_BLOCKS, start=1):
         dilation = 16 // architecture.output_stride if block == 5 else 1
         for index in range(1, convolutions + 1):
-            name = f"block{block}_conv{index}"
-            conv = Conv3x3(filters, dilation, runtime.cpu_kernels, name=name, dtype=runtime.policy)
-            x = never_alone(conv, x, runtime) if x.shape[-1] < WINOGRAD_DEPTH else conv(x)
+            conv = Conv3x3(filters, dilation, runtime, f"block{block}_conv{index}")
+            x = on_padded_batch(conv, x, runtime) if conv.method(x.shape[-1]) is direct else conv(x)
         window, stride = (2, 2) if block <= halvings else (3, 1)
         name = f"block{block}_pool"
         x = keras.layers.MaxPooling2D(window, stride, "same", name=name, dtype=runtime.policy)(x)
@@ -36,7 +35,7 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
 def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> keras.KerasTensor:
     """fc6 and fc7: features to [N, H, W, 1024]."""
     dilation = 96 // architecture.output_stride
-    x = Conv3x3(1024, dilation, runtime.cpu_kernels, name="fc6", dtype=runtime.policy)(x)
+    x = Conv3x3(1024, dilation, runtime, "fc6")(x)
     x = channel_dropout(architecture.dropout, "fc6_dropout", runtime.policy)(x)
     x = Projection(1024, activation="relu", name="fc7", dtype=runtime.policy)(x)
     return channel_dropout(architecture.dropout, "fc7_dropout", runtime.policy)(x)

@@ -38,15 +38,15 @@ class Projection(keras.layers.Conv2D):
         return tf.reshape(products, [-1, side, side, self.filters])
 
 
-def never_alone(
+def on_padded_batch(
     layer: Callable[[keras.KerasTensor], keras.KerasTensor], x: keras.KerasTensor, runtime: Runtime
 ) -> keras.KerasTensor:
-    """`layer(x)`, with a blank image beside a single one where the runtime needs that."""
-    if not runtime.pair_up:
+    """`layer(x)`, with blank images added to a batch that is too small for the runtime."""
+    if not runtime.least_batch:
         return layer(x)
 
     def pad(images: tf.Tensor) -> tf.Tensor:
-        extra = tf.cast(tf.shape(images)[0] == 1, tf.int32)
+        extra = tf.maximum(runtime.least_batch - tf.shape(images)[0], 0)
         return tf.ensure_shape(tf.pad(images, [[0, extra], [0, 0], [0, 0], [0, 0]]), x.shape)
 
     y = layer(keras.layers.Lambda(pad, x.shape[1:], autocast=False)(x))

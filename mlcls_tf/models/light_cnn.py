@@ -3,7 +3,7 @@
 import keras
 
 from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.layers import Projection, channel_dropout, image_input, never_alone
+from mlcls_tf.models.layers import Projection, channel_dropout, image_input, on_padded_batch
 from mlcls_tf.models.runtime import Runtime
 
 _FILTERS = (24, 48, 96, 128)
@@ -17,7 +17,7 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
         conv = keras.layers.Conv2D(
             filters, 3, padding="same", use_bias=False, name=f"{name}_conv", dtype=dtype
         )
-        x = never_alone(conv, x, runtime)
+        x = on_padded_batch(conv, x, runtime)
         if 2**block <= architecture.output_stride:  # First, so the rest has a quarter of the work.
             x = keras.layers.MaxPooling2D(2, padding="same", name=f"{name}_pool", dtype=dtype)(x)
         x = keras.layers.BatchNormalization(

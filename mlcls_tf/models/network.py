@@ -70,7 +70,8 @@ class Network:
     @property
     def class_weights(self) -> list[keras.Variable]:
         """The head's weights, which have the classes on their last axis."""
-        return self.top.get_layer("activation").weights + self.top.get_layer("evidence").weights
+        layers = map(self.top.get_layer, ("activation", "evidence", "classification"))
+        return [weight for layer in layers for weight in layer.weights]
 
     def named_weights(self) -> dict[str, keras.Variable]:
         """Every weight, by its name in a model folder."""

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.layers import Projection, channel_dropout, image_input, never_alone
+from mlcls_tf.models.layers import Projection, channel_dropout, image_input, on_padded_batch
 from mlcls_tf.models.runtime import Runtime
 from tfrecords_tools.errors import UserError
 
@@ -26,7 +28,7 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
     for layer in backbone._flatten_layers():
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.trainable = False
-    x = never_alone(
+    x = on_padded_batch(
         lambda x: backbone(keras.tree.pack_sequence_as(backbone.input, [x])), x, runtime
     )
     if len(x.shape) == 4:
@@ -49,8 +51,29 @@ def blocks(trunk: keras.Model) -> list[list[keras.layers.Layer]]:
     return [group for group in groups if group]
 
 
+class Standardise(keras.layers.Layer):
+    """Gives each channel a mean of 0 and a deviation near 1 over the training images.
+
+    Photos of one kind, such as microscope slides, share most of their features. LayerNorm leaves
+    that shared part in, and it drowns what tells the classes apart.
+    """
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.mean = self.add_weight(input_shape[-1:], "zeros", trainable=False, name="mean")
+        self.gain = self.add_weight(input_shape[-1:], "ones", trainable=False, name="gain")
+
+    def adapt(self, mean: np.ndarray, mean_square: np.ndarray) -> None:
+        """From the features' moments [D]. A floor keeps a nearly dead channel from blowing up."""
+        variance = np.maximum(mean_square - mean**2, 0)
+        self.mean.assign(mean)
+        self.gain.assign((variance + 0.01 * variance.mean() + 1e-12) ** -0.5)
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        return (features - self.mean) * self.gain
+
+
 def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> keras.KerasTensor:
-    """LayerNorm and a hidden 1x1 layer: tokens to [N, H, W, 512]."""
+    """Standardisation and a hidden 1x1 layer: tokens to [N, H, W, 512]."""
     side, depth = math.isqrt(x.shape[1]), x.shape[2]
     tokens = ops.cast(x, "float32")
     grid = ops.reshape(tokens[:, 1:], (-1, side, side, depth))
@@ -58,8 +81,7 @@ def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> 
         if side % cells:
             raise UserError(f"--map_size={cells} does not divide the trunk's grid of {side} cells.")
         grid = keras.layers.AveragePooling2D(side // cells, name="shrink")(grid)
-    # A scale and an offset would add nothing before a linear layer, and cost its input gradient.
-    norm = keras.layers.LayerNormalization(center=False, scale=False, name="norm")
+    norm = Standardise(name="standardise")
     x = Projection(512, name="hidden")(norm(grid))
     if architecture.context:
         summary = norm(ops.reshape(tokens[:, :1], (-1, 1, 1, depth)))

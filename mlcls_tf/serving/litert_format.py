@@ -2,6 +2,7 @@
 
 import struct
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,8 +25,9 @@ def convert(
     converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], module)
     if quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    model = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
-    entry, buffer = schema.MetadataT(), schema.BufferT()
+    model: Any = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
+    entry = schema.MetadataT()
+    buffer: Any = schema.BufferT()
     entry.name, entry.buffer = METADATA_KEY, len(model.buffers)
     buffer.data = np.frombuffer(metadata.encode(), np.uint8)
     model.metadata.append(entry)

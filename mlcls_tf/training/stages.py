@@ -23,8 +23,10 @@ from mlcls_tf.training.run_folder import RunFolder
 from mlcls_tf.training.splits import Plan
 from mlcls_tf.training.summaries import Log
 from tfrecords_tools import files
+from tfrecords_tools.annotated import ABSENT, PRESENT
 
 _ANNOTATOR_RATE = 1e-3
+_MOMENT_IMAGES = 256
 
 
 class Stages:
@@ -55,16 +57,20 @@ class Stages:
 
         cache = FeatureCache(config.cache_path, network) if config.head_epochs else None
         self.cache = None if config.epochs else cache
-        self.scorer = Scorer(network, cluster, plan.examples, self.cache)
+        self.scorer = self._first_scorer = Scorer(network, cluster, plan.examples, self.cache)
         if cache:
             began = time.monotonic()
             for rows, views in ((plan.train, 1 + config.cached_flips), (plan.validation, 1)):
                 part = plan.examples.subset(rows)
                 self.features_computed += cache.fill(part, views, cluster, "features")
             self.seconds["features"] = time.monotonic() - began
-            scorer = self.scorer if self.cache else Scorer(network, cluster, plan.examples, cache)
-            objective = objectives.head(config, network, plan, cache)
-            self._add("head", config.head_epochs, objective, config.head_learning_rate, scorer)
+            if not self.cache:
+                self._first_scorer = Scorer(network, cluster, plan.examples, cache)
+            objective, rate = (
+                objectives.head(config, network, plan, cache),
+                config.head_learning_rate,
+            )
+            self._add("head", config.head_epochs, objective, rate, self._first_scorer)
         if config.epochs:
             objective = objectives.whole(config, network, plan)
             self._add("network", config.epochs, objective, config.learning_rate, self.scorer)
@@ -74,6 +80,16 @@ class Stages:
             sequences = cached.label_sequences(plan.examples.states, plan.train)
             objective = objectives.annotator(network.annotator, self._embeddings, sequences)
             self._add("annotator", config.annotator_epochs, objective, _ANNOTATOR_RATE, None)
+
+    def adapt(self, rows: np.ndarray) -> None:
+        """Sets the weights that follow from the training images without descent."""
+        layers = {layer.name: layer for layer in self._network.top.layers}
+        states = self._plan.examples.states[rows]
+        layers["classification"].adapt((states == PRESENT).sum(0), (states == ABSENT).sum(0))
+        if "standardise" in layers:
+            sample = np.random.default_rng(0).permutation(rows)[:_MOMENT_IMAGES]
+            moments = self._first_scorer.moments(sample)
+            layers["standardise"].adapt(**{name: each.mean(0) for name, each in moments.items()})
 
     def fit(self, rows: np.ndarray, fold: int | None = None) -> None:
         """Trains the network, from the weights that it has, or restores what was trained before."""

@@ -81,7 +81,8 @@ class Log:
                 if self._folder
                 else tf.summary.create_noop_writer()
             )
-            with self._writer.as_default():
+            # The no-op writer does not displace a default one that the caller may have set.
+            with self._writer.as_default(), tf.summary.record_if(self._folder is not None):
                 yield
 
     @contextlib.contextmanager

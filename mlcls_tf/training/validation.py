@@ -24,10 +24,13 @@ def fit_and_validate(
     first = [weight.numpy() for weight in above]
     parts = []
     for fold, held_out in enumerate(plan.folds, start=1):
-        stages.fit(np.setdiff1d(plan.train, held_out), fold)
+        rows = np.setdiff1d(plan.train, held_out)
+        stages.adapt(rows)
+        stages.fit(rows, fold)
         parts.append(stages.scorer.scores(held_out))
         for weight, value in zip(above, first, strict=True):
             weight.assign(value)
+    stages.adapt(plan.train)
     warm_start()
     stages.fit(plan.train)
     if not parts:

@@ -62,7 +62,7 @@ def test_the_same_flags_change_nothing_and_more_epochs_go_on(finished, read_scor
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"cls_lambda": 2.0}, "--cls_lambda was 5.0, and is now 2.0.*--overwrite.*--init_from"),
+        ({"cls_lambda": 2.0}, "--cls_lambda was 3.0, and is now 2.0.*--overwrite.*--init_from"),
         ({"epochs": 1}, "--epochs was 2, and is now 1"),
         ({"train_split": "val"}, "data has changed.*72 images then, 24 now"),
         ({"overwrite": True, "eval_split": "tset", "seed": 1}, "no split 'tset'"),

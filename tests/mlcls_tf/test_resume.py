@@ -114,7 +114,7 @@ def test_folds_resume_and_signals_save_first(
     )
     alone = elsewhere(config, tmp_path / "alone")
     metrics = train(dataclasses.replace(alone, eval_split="val"))
-    assert metrics["images"] == 72 and metrics["cross_fitted"] and "2 folds" in metrics["note"]
+    assert metrics["images"] == 72 and metrics["cross_fitted"] and "2 heads" in metrics["note"]
 
     assert signal_after_steps(config, signal.SIGTERM, 6) == 143  # A fold has four steps.
     assert "fold2_head is saved" in capsys.readouterr().err

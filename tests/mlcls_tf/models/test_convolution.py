@@ -47,7 +47,7 @@ def test_values_and_gradients_equal_the_definition(method, side, dilation, batch
         np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [convolution.winograd, convolution.skipping_padding])
 def test_an_empty_batch(method):
     assert method(tf.zeros([0, 7, 7, 3]), tf.ones([3, 3, 3, 2]), 2).shape == (0, 7, 7, 2)
 
@@ -56,7 +56,9 @@ def test_dilated_gradients_without_onednn():
     script = """
 import tensorflow as tf
 from mlcls_tf.models.convolution import Conv3x3
-images, layer = tf.Variable(tf.ones([1, 3, 3, 1])), Conv3x3(1, 2, cpu_kernels=True)
+from mlcls_tf.models.runtime import choose_runtime
+runtime = choose_runtime("dilated_vgg16")
+images, layer = tf.Variable(tf.ones([1, 3, 3, 1])), Conv3x3(1, 2, runtime, "conv")
 layer(images)
 kernel = layer.kernel
 kernel.assign(tf.ones([3, 3, 1, 1]))

@@ -38,7 +38,7 @@ def test_every_runtime_gives_the_same_answer(trunk):
     assert shapes == {"activation": (2, 4, 4, 3), "classification": (2, 3)}
     size = np.abs(expected["activation"]).max()
     for runtime, tolerance in (
-        (Runtime(cpu_kernels=True, pair_up=True), 1e-3),
+        (Runtime(cpu_kernels=True, least_batch=2), 1e-3),
         (Runtime("mixed_bfloat16", True), 0.1),
     ):
         other = Network(network.architecture, runtime)

@@ -28,7 +28,9 @@ CASES = {
 
 def predicted(model_dir, point):
     """What `predict` says: numpy's decisions, on a network with loops and Keras's own layers."""
-    tagger = mlcls_tf.load(model_dir, **dataclasses.asdict(point))
+    with pytest.MonkeyPatch.context() as patch:  # In float32, as exports are, on any processor.
+        patch.setattr("mlcls_tf.models.runtime._processor_has", lambda _: False)
+        tagger = mlcls_tf.load(model_dir, **dataclasses.asdict(point))
     found = list(tagger.predict_many(IMAGES))
     return {
         "scores": np.float32([list(each.scores.values()) for each in found]),

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from mlcls_tf.data import cached
 from mlcls_tf.models.architecture import Architecture
 from mlcls_tf.models.network import Network
-from mlcls_tf.models.runtime import Runtime
+from mlcls_tf.models.runtime import choose_runtime
 from mlcls_tf.training.checkpoints import Checkpoints
 from mlcls_tf.training.cluster import Cluster
 from mlcls_tf.training.loop import Loop, Objective, Schedule
@@ -70,7 +70,7 @@ def weights_after(cluster, rows, batch_size, scale_loss):
     rng = np.random.default_rng(0)
     keras.utils.set_random_seed(0)
     with cluster.strategy.scope():
-        model = Network(Architecture("light_cnn", 32, 2), Runtime()).classifier
+        model = Network(Architecture("light_cnn", 32, 2), choose_runtime("light_cnn")).classifier
     before = model.get_weights()
 
     def losses(batch):
