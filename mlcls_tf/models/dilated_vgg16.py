@@ -28,7 +28,8 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
             x = on_padded_batch(conv, x, runtime) if conv.method(x.shape[-1]) is direct else conv(x)
         window, stride = (2, 2) if block <= halvings else (3, 1)
         name = f"block{block}_pool"
-        x = keras.layers.MaxPooling2D(window, stride, "same", name=name, dtype=runtime.policy)(x)
+        pool = keras.layers.MaxPooling2D(window, stride, "same", name=name, dtype=runtime.policy)
+        x = on_padded_batch(pool, x, runtime)
     return keras.Model(images, x, name="trunk")
 
 

@@ -19,7 +19,8 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
         )
         x = on_padded_batch(conv, x, runtime)
         if 2**block <= architecture.output_stride:  # First, so the rest has a quarter of the work.
-            x = keras.layers.MaxPooling2D(2, padding="same", name=f"{name}_pool", dtype=dtype)(x)
+            pool = keras.layers.MaxPooling2D(2, padding="same", name=f"{name}_pool", dtype=dtype)
+            x = on_padded_batch(pool, x, runtime)
         x = keras.layers.BatchNormalization(
             momentum=0.9, synchronized=True, name=f"{name}_norm", dtype=dtype
         )(x)

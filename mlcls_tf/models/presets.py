@@ -80,7 +80,8 @@ def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> 
     if cells := architecture.map_size:
         if side % cells:
             raise UserError(f"--map_size={cells} does not divide the trunk's grid of {side} cells.")
-        grid = keras.layers.AveragePooling2D(side // cells, name="shrink")(grid)
+        pool = keras.layers.AveragePooling2D(side // cells, name="shrink")
+        grid = on_padded_batch(pool, grid, runtime)
     norm = Standardise(name="standardise")
     x = Projection(512, name="hidden")(norm(grid))
     if architecture.context:

@@ -17,9 +17,9 @@ class Runtime:
         policy: The trunk's Keras dtype policy. Weights, the head and the losses are float32.
         cpu_kernels: Use the convolutions that do less arithmetic, which pay on a CPU.
         native_dilation: With `cpu_kernels`, the widest dilation left to TensorFlow's own op.
-        least_batch: Pad a convolution's batch to this many images. oneDNN gives an empty one, which
-            a replica may get, the wrong shape. Without AVX-512 it runs a batch of one hundreds of
-            times slower than a batch of two.
+        least_batch: Pad the batch of a convolution or a pool to this many images. oneDNN fails on
+            an empty one, which a replica may get. Without AVX-512 it convolves a batch of one
+            hundreds of times slower than a batch of two.
         unroll: Leave no loop in the annotator's graph, for converters that cannot take one.
     """
 

@@ -1,6 +1,5 @@
 """The main job, from a source to a scored SavedModel."""
 
-import csv
 import json
 import subprocess
 import sys
@@ -26,12 +25,6 @@ def flagfile_config(name, **flags):
     return cli.parse(TrainConfig, flagfiles.locate(words))[0]
 
 
-def read_scores(folder):
-    with (folder / "scores.csv").open(newline="") as file:
-        header, *rows = csv.reader(file)
-    return header, [row[0] for row in rows], np.array([row[1:] for row in rows], float)
-
-
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     """The README's first command, run in an empty folder."""
@@ -45,11 +38,12 @@ def demo(tmp_path_factory):
     return folder / "runs" / "demo", Records(folder / "records")
 
 
-def test_the_demo_learns_and_its_map_is_scikit_learns(demo):
+def test_the_demo_learns_and_its_map_is_scikit_learns(demo, read_scores):
     model_dir, records = demo
-    header, ids, scores = read_scores(model_dir / "eval" / "test")
+    ids, scores = read_scores(model_dir)
     examples = records.examples("test")
-    assert (header, ids) == (["image", *records.classes], examples.ids)
+    header = (model_dir / "eval" / "test" / "scores.csv").read_text().splitlines()[0]
+    assert (header.split(","), ids) == (["image", *records.classes], examples.ids)
     metrics = json.loads((model_dir / "eval" / "test" / "metrics.json").read_text())
     expected = sklearn.metrics.average_precision_score(examples.states == PRESENT, scores)
     assert metrics["map"] == pytest.approx(expected, abs=1e-12)
@@ -57,12 +51,12 @@ def test_the_demo_learns_and_its_map_is_scikit_learns(demo):
     assert json.loads((model_dir / "summary.json").read_text())["train_images"] == 1000
 
 
-def test_the_saved_model_gives_the_scores_in_the_table(demo):
+def test_the_saved_model_gives_the_scores_in_the_table(demo, read_scores):
     model_dir, records = demo
     examples, loaded = records.examples("test"), tf.saved_model.load(model_dir / "saved_model")
     files = tf.constant([examples.image(row) for row in range(len(examples))])
     found = loaded.signatures["serving_default"](image_bytes=files)["scores"]
-    np.testing.assert_allclose(found, read_scores(model_dir / "eval" / "test")[2], atol=1e-4)
+    np.testing.assert_allclose(found, read_scores(model_dir)[1], atol=1e-4)
 
 
 def test_tensorboard_has_losses_curves_pictures_and_flags(demo):
@@ -80,7 +74,9 @@ def test_tensorboard_has_losses_curves_pictures_and_flags(demo):
     assert totals[-1] < totals[0] / 3
 
 
-def test_fine_tuning_a_preset_moves_only_the_blocks_asked_for(tiny_records, tiny_preset, tmp_path):
+def test_fine_tuning_a_preset_moves_only_the_blocks_asked_for(
+    tiny_records, tiny_preset, tmp_path, no_monitor
+):
     def trunk_after(name, **flags):
         settings = {"records_dir": str(tiny_records), "trunk": str(tiny_preset), "image_size": 32}
         train(
@@ -119,7 +115,7 @@ def partly_labelled_voc(tmp_path):
     return root
 
 
-def test_the_papers_recipe_runs_on_partial_labels(partly_labelled_voc, tmp_path):
+def test_the_papers_recipe_runs_on_partial_labels(partly_labelled_voc, tmp_path, read_scores):
     folders = {name: tmp_path / name for name in ("model_dir", "records_dir")}
     config = flagfile_config(
         "voc07_paper",
@@ -133,7 +129,7 @@ def test_the_papers_recipe_runs_on_partial_labels(partly_labelled_voc, tmp_path)
     train(config)
     examples = Records(folders["records_dir"]).examples("train")
     assert (examples.states == UNKNOWN).any() and sum(map(len, examples.boxes)) == 6
-    _, ids, scores = read_scores(folders["model_dir"] / "eval" / "val")
+    ids, scores = read_scores(folders["model_dir"], "val")
     summary = json.loads((folders["model_dir"] / "summary.json").read_text())
     assert summary["train_images"] + len(ids) == 12 and np.isfinite(scores).all()
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import keras
 import numpy as np
 import pytest
@@ -49,6 +51,20 @@ def test_every_runtime_gives_the_same_answer(trunk):
         np.testing.assert_allclose(found, expected["activation"], atol=tolerance * size)
         alone = other.classifier(IMAGES[:1])["activation"]
         np.testing.assert_allclose(alone, expected["activation"][:1], atol=tolerance * size)
+
+
+@pytest.mark.parametrize("trunk", ARCHITECTURES)
+def test_a_replica_without_images_has_no_gradient(trunk):
+    runtime = dataclasses.replace(choose_runtime(trunk), least_batch=1)
+    model = Network(ARCHITECTURES[trunk], runtime).classifier
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 32, 32, 3])])
+    def gradients(images):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model(images)["classification"])
+        return tape.gradient(loss, model.trainable_weights)
+
+    assert not any(np.any(each) for each in gradients(IMAGES[:0]))
 
 
 @pytest.mark.parametrize(("stride", "grid"), [(8, 41), (16, 21)])

@@ -5,6 +5,7 @@ from PIL import Image
 from mlcls_tf.config import TrainConfig
 from mlcls_tf.training.splits import default_eval_split, plan_splits
 from tfrecords_tools.conversion import ensure_records
+from tfrecords_tools.errors import UserError
 from tfrecords_tools.options import SourceOptions
 from tfrecords_tools.reading import Records
 
@@ -51,7 +52,9 @@ def test_groups_and_duplicates_never_straddle(grouped, folds):
 
 def test_what_a_warm_start_has_seen_trains_and_takes_its_group_along(grouped):
     cold = plan_splits(TrainConfig(folds=0), grouped)
-    row = cold.validation[-1]
-    warm = plan_splits(TrainConfig(folds=0), grouped, {cold.examples.digests[row]}, True)
-    assert row // 3 not in set(warm.validation // 3)
-    assert sorted([*warm.train, *warm.validation]) == [*range(60)]
+    digests = cold.examples.digests
+    warm = plan_splits(TrainConfig(folds=0), grouped, {digests[row] for row in cold.train}, True)
+    assert warm.validation.tolist() == cold.validation.tolist()
+    # The tenth is one group and its copy, so a single image that was seen spoils all of it.
+    with pytest.raises(UserError, match="has trained on the images that would fit"):
+        plan_splits(TrainConfig(folds=0), grouped, {digests[cold.validation[-1]]}, True)
