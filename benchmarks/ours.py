@@ -3,14 +3,17 @@
 python -m benchmarks.ours TASK ARGUMENT...    (run by benchmarks.speed)
 """
 
+import io
 import json
 import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.harness import rates
 from mlcls_tf import quiet
@@ -69,23 +72,34 @@ def pipeline(records_dir: str, size: int, repeats: int) -> list[float]:
     return [rate / os.cpu_count() for rate in found]
 
 
-def exported(path: str, size: int, repeats: int, *batches: int) -> list[list[float]]:
-    """An ONNX or LiteRT file in its own runtime."""
+def runner(path: str) -> Callable[[np.ndarray], np.ndarray]:
+    """An ONNX or LiteRT file in its own runtime, from pixels to scores."""
     if path.endswith(".onnx"):
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
         session = onnxruntime.InferenceSession(path)
+        return lambda images: session.run(None, {"images": images})[0]
+    from ai_edge_litert.interpreter import Interpreter
 
-        def run(images: np.ndarray) -> None:
-            session.run(None, {"images": images})
-    else:
-        from ai_edge_litert.interpreter import Interpreter
+    run = Interpreter(path, num_threads=os.cpu_count()).get_signature_runner()
+    return lambda images: run(images=images)["scores"]
 
-        runner = Interpreter(path, num_threads=os.cpu_count()).get_signature_runner()
 
-        def run(images: np.ndarray) -> None:
-            runner(images=images)
+def exported_map(path: str, size: int, records_dir: str) -> float:
+    """On the test split, an image at a time, resized as the manual says."""
+    from mlcls_tf.evaluation.metrics import mean_ap
+    from tfrecords_tools.reading import Records
+
+    run, examples, scores = runner(path), Records(records_dir).examples("test"), []
+    for row in range(len(examples)):
+        photo = Image.open(io.BytesIO(examples.image(row)))
+        scores.append(run(np.float32(photo.resize((size, size), Image.Resampling.BILINEAR))[None]))
+    return mean_ap(np.concatenate(scores), examples.states)
+
+
+def exported(path: str, size: int, repeats: int, *batches: int) -> list[list[float]]:
+    run = runner(path)
 
     def rate(batch: int) -> list[float]:
         images = np.random.default_rng(0).uniform(0, 255, (batch, size, size, 3)).astype(np.float32)
@@ -95,7 +109,7 @@ def exported(path: str, size: int, repeats: int, *batches: int) -> list[list[flo
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (vgg, pipeline, exported)}
+    tasks = {task.__name__: task for task in (vgg, pipeline, exported, exported_map)}
     print(
         json.dumps(
             tasks[sys.argv[1]](*(int(word) if word.isdigit() else word for word in sys.argv[2:]))

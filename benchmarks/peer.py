@@ -135,7 +135,7 @@ def recipe(voc: str, size: int, epochs: int) -> float:
         entropy = functional.binary_cross_entropy_with_logits(
             logits, labels[rows].clamp(0), reduction="none"
         )
-        terms = (maps - masks[rows]).square().mean(1).sqrt() + 5 * entropy
+        terms = (maps - masks[rows]).square().mean(1).sqrt() + 3 * entropy
         optimizer.zero_grad()
         (terms * (labels[rows] >= 0)).sum(1).mean().backward()
         optimizer.step()

@@ -6,10 +6,13 @@ The images are 32 pixels a side and the trunk is a toy, so that what shows is ev
 records, the index, the feature cache, masks, thresholds, metrics and output files.
 """
 
+import concurrent.futures
 import dataclasses
 import itertools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from benchmarks.harness import measure, write_coco
 from tfrecords_tools import cli
@@ -21,6 +24,12 @@ class Options:
     classes: str = cli.flag("20,1000", "The numbers of classes.")
 
 
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """Not in this process, whose memory would count towards the peak of each that it starts."""
+    with concurrent.futures.ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def write_toy_preset(folder: Path) -> None:
     import keras_hub
 
@@ -29,7 +38,7 @@ def write_toy_preset(folder: Path) -> None:
 
 
 def run_case(work: Path, preset: Path, images: int, classes: int) -> str:
-    source = write_coco(work / "source", images, classes, 32, 32)
+    source = apart(write_coco, work / "source", images, classes, 32, 32)
     records, model = work / "records", work / "model"
     recipe = {"trunk": preset, "image_size": 32, "head_epochs": 1, "folds": 0, "batch_size": 256}
     costs = [
@@ -54,7 +63,7 @@ def run_case(work: Path, preset: Path, images: int, classes: int) -> str:
 def main(options: Options) -> None:
     sizes = [map(int, each.split(",")) for each in (options.images, options.classes)]
     with tempfile.TemporaryDirectory() as preset:
-        write_toy_preset(Path(preset))
+        apart(write_toy_preset, Path(preset))
         print("Processor time and peak memory.\n")
         print("| Images | Classes | convert | train | evaluate | predict | Bytes a record |")
         print("|---" * 7 + "|")

@@ -1,6 +1,6 @@
 """Times this project and plain PyTorch in turn. Run it on an idle machine.
 
-python -m benchmarks.speed --voc=VOCdevkit/VOC2007 --model_dir=runs/voc07_fast
+python -m benchmarks.speed --voc=VOCdevkit/VOC2007 --annotated=runs/corel5k
 
 Prints a Markdown table. A figure is the median of the repeats, with their range. A ratio above 1
 is in our favour, and its range runs from the worst pairing of repeats to the best.
@@ -26,8 +26,12 @@ from tfrecords_tools.errors import UserError
 @dataclasses.dataclass(frozen=True)
 class Options:
     voc: str | None = cli.flag(None, "The VOC2007 folder.")
-    model_dir: str | None = cli.flag(None, "A model trained with voc07_fast.flags.")
-    only: str = cli.flag("convert,pipeline,vgg,predict,exports,tools,recipe", "The measures.")
+    annotated: str | None = cli.flag(None, "A model that ships CNN-RNN, to time its decoding.")
+    work_dir: str = cli.flag("runs/speed", "Keeps the recipe's model, which later measures use.")
+    only: str = cli.flag(
+        "recipe,peer_recipe,convert,pipeline,vgg,predict,decoding,exports,quantized,tools",
+        "The measures.",
+    )
     repeats: int = cli.flag(3, "How often each is taken.")
 
 
@@ -55,11 +59,11 @@ class Measures:
 
     def __init__(self, options: Options, work: Path) -> None:
         self._voc, self._repeats, self._work = options.voc, options.repeats, work
-        self._model = shutil.copytree(
-            Path(options.model_dir) / "model", work / "run" / "model"
-        ).parent
-        stored = json.loads((self._model / "model" / "model.json").read_text())
-        self._size, self._classes = stored["architecture"]["image_size"], len(stored["classes"])
+        self._annotated, self._kept = options.annotated, Path(options.work_dir)
+        self._model, self._classes = self._kept / "model", 20
+        self._flagfile = f"--flagfile={flagfiles.shipped()['voc07_fast']}"
+        self._config, _ = cli.parse(TrainConfig, [self._flagfile])
+        self._size = self._config.image_size
 
     def _seconds(self, *commands: Callable[[], Any]) -> list[list[float]]:
         turns = [[command().seconds for command in commands] for _ in range(self._repeats)]
@@ -104,7 +108,7 @@ class Measures:
 
     def predict(self) -> None:
         output = self._work / "tags.csv"
-        for count, width, height in ((1, 500, 375), (160, 500, 375), (64, 4000, 3000)):
+        for count, width, height in ((1, 500, 375), (300, 500, 375), (100, 4000, 3000)):
             folder = write_photos(self._work / f"photos{count}", count, width, height)[0].parent
             ours = functools.partial(
                 measure, "mlcls_tf.predict", folder, model_dir=self._model, output=output
@@ -133,6 +137,12 @@ class Measures:
             for batch, ours, peer in zip(batches, found, peers, strict=True):
                 report(f"That file, batch {batch}", "images/s", ours, peer)
 
+    def quantized(self) -> None:
+        path = self._work / "scored.onnx"
+        measure("mlcls_tf.export", "--quantize", model_dir=self._model, to="onnx", output=path)
+        score = 100 * result("ours", "exported_map", path, self._size, self._kept / "records")
+        report("Test mAP that the 8-bit ONNX file loses", "points", [self._test_map() - score])
+
     def tools(self) -> None:
         model, preview = {"model_dir": self._model}, self._work / "preview.png"
         commands = {
@@ -151,34 +161,46 @@ class Measures:
 
     def recipe(self) -> None:
         """Raw folder to test score, with nothing cached. Taken once: it is by far the longest."""
-        flagfile = f"--flagfile={flagfiles.shipped()['voc07_fast']}"
-        config, _ = cli.parse(TrainConfig, [flagfile])
-        folders = {name: self._work / name for name in ("model_dir", "records_dir", "cache_dir")}
-        ours = measure("mlcls_tf.train", flagfile, source=self._voc, **folders)
-        peer = measure(
-            "benchmarks.peer", "recipe", self._voc, config.image_size, config.head_epochs
-        )
-        metrics = json.loads((folders["model_dir"] / "eval/test/metrics.json").read_text())
-        scores = (
-            f"mAP {100 * metrics['map']:.1f} and {100 * float(peer.output.splitlines()[-1]):.1f}"
-        )
-        report(
-            f"`voc07_fast.flags`, and the same in PyTorch ({scores})",
-            "s",
-            [ours.seconds],
-            [peer.seconds],
-        )
-        images = json.loads((folders["model_dir"] / "summary.json").read_text())["train_images"]
+        folders = {f"{name}_dir": self._kept / name for name in ("model", "records", "cache")}
+        for folder in folders.values():
+            files.remove(folder)
+        cost = measure("mlcls_tf.train", self._flagfile, source=self._voc, **folders)
+        (self._kept / "seconds").write_text(str(cost.seconds))
+        name = f"`voc07_fast.flags`: mAP {self._test_map():.1f}, {cost.peak_gigabytes:.1f} GB"
+        report(name, "s", [cost.seconds])
+
+    def peer_recipe(self) -> None:
+        ours = [float((self._kept / "seconds").read_text())]
+        images = json.loads((self._model / "summary.json").read_text())["train_images"]
         usual = [20 * images / rate for rate in result("peer", "resnet101", self._repeats)]
-        name = (
-            f"The same, and ResNet-101 at 448 px for 20 epochs of {images:,} images (extrapolated)"
+        report("Against ResNet-101, 448 px, 20 epochs (extrapolated)", "s", ours, usual)
+        peer = measure("benchmarks.peer", "recipe", self._voc, self._size, self._config.head_epochs)
+        score = 100 * float(peer.output.splitlines()[-1])
+        report(f"Against the same recipe: mAP {score:.1f}", "s", ours, [peer.seconds])
+
+    def decoding(self) -> None:
+        if not self._annotated:
+            return
+        plain = shutil.copytree(Path(self._annotated) / "model", self._work / "plain" / "model")
+        stored = json.loads((plain / "model.json").read_text())
+        (plain / "model.json").write_text(json.dumps(stored | {"output": "cnn"}))
+        folder = write_photos(self._work / "tagged", 1000, 500, 375)[0].parent
+        predict = functools.partial(
+            measure, "mlcls_tf.predict", folder, output=self._work / "annotated.csv"
         )
-        report(name, "s", [ours.seconds], usual)
+        fused, alone = self._seconds(
+            lambda: predict(model_dir=self._annotated), lambda: predict(model_dir=plain.parent)
+        )
+        report("`predict`, 1,000 photos, with the annotator", "s", fused)
+        report("The same without it", "s", alone)
+
+    def _test_map(self) -> float:
+        return 100 * json.loads((self._model / "eval/test/metrics.json").read_text())["map"]
 
 
 def main(options: Options) -> None:
-    if not (options.voc and options.model_dir):
-        raise UserError("Give --voc and --model_dir.")
+    if not options.voc:
+        raise UserError("Give --voc.")
     print("| Measure | Unit | Ours | PyTorch | Ratio |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as work:
         measures = Measures(options, Path(work))

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import logging
 import os
 import platform
 import sys
@@ -47,6 +48,9 @@ def import_tensorflow() -> None:
             if not importlib.import_module("tensorflow").config.list_physical_devices("GPU"):
                 allocator.keep_freed_memory()
             importlib.import_module("keras")
+        if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+            # It takes each pass that is traced once for one function that is traced again.
+            logging.getLogger("tensorflow").addFilter(lambda log: "retracing" not in str(log.msg))
     finally:
         gc.freeze()
         gc.enable()
