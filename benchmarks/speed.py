@@ -22,6 +22,8 @@ from mlcls_tf.config import TrainConfig
 from tfrecords_tools import cli, files
 from tfrecords_tools.errors import UserError
 
+FORMATS = {"onnx": ".onnx", "litert": ".tflite"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -127,7 +129,7 @@ class Measures:
     def exports(self) -> None:
         batches = (1, 32)
         peers = result("peer", "eager", self._size, self._classes, self._repeats, *batches)
-        for to, suffix in (("onnx", ".onnx"), ("litert", ".tflite")):
+        for to, suffix in FORMATS.items():
             path = self._work / f"quantized{suffix}"
             cost = measure(
                 "mlcls_tf.export", "--quantize", model_dir=self._model, to=to, output=path
@@ -138,10 +140,11 @@ class Measures:
                 report(f"That file, batch {batch}", "images/s", ours, peer)
 
     def quantized(self) -> None:
-        path = self._work / "scored.onnx"
-        measure("mlcls_tf.export", "--quantize", model_dir=self._model, to="onnx", output=path)
-        score = 100 * result("ours", "exported_map", path, self._size, self._kept / "records")
-        report("Test mAP that the 8-bit ONNX file loses", "points", [self._test_map() - score])
+        for to, suffix in FORMATS.items():
+            path = self._work / f"scored{suffix}"
+            measure("mlcls_tf.export", "--quantize", model_dir=self._model, to=to, output=path)
+            score = 100 * result("ours", "exported_map", path, self._size, self._kept / "records")
+            report(f"Test mAP that the 8-bit {to} file loses", "points", [self._test_map() - score])
 
     def tools(self) -> None:
         model, preview = {"model_dir": self._model}, self._work / "preview.png"
