@@ -58,12 +58,10 @@ def pipeline(records_dir: str, size: int, repeats: int) -> list[float]:
     """Augmented batches with their masks, in images a second a core."""
     quiet.import_tensorflow()
     from mlcls_tf.data import pixels
-    from mlcls_tf.models.runtime import choose_runtime
     from mlcls_tf.training.cluster import Cluster
     from mlcls_tf.training.loop import Schedule
     from tfrecords_tools.reading import Records
 
-    choose_runtime("dilated_vgg16")
     examples = Records(records_dir).examples("train")
     schedule = Schedule(np.resize(np.arange(len(examples)), 32_000), 1, 32, 0)
     load = pixels.augmented(examples, size, -(-size // 8), 0.5, True, 0)

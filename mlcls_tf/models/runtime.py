@@ -53,7 +53,8 @@ def choose_runtime(trunk: str, precision: str = "auto") -> Runtime:
     least_batch = int(tf.distribute.get_strategy().num_replicas_in_sync > 1)
     if onednn == "1" and not _processor_has("avx512f"):
         least_batch = 2
-    return Runtime(policy, True, 2 if has_bfloat16 else 1, least_batch)
+    dilation = 2 if has_bfloat16 else 1
+    return Runtime(policy, cpu_kernels=True, native_dilation=dilation, least_batch=least_batch)
 
 
 def _processor_has(instructions: str) -> bool:

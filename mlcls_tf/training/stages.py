@@ -66,10 +66,8 @@ class Stages:
             self.seconds["features"] = time.monotonic() - began
             if not self.cache:
                 self._first_scorer = Scorer(network, cluster, plan.examples, cache)
-            objective, rate = (
-                objectives.head(config, network, plan, cache),
-                config.head_learning_rate,
-            )
+            objective = objectives.head(config, network, plan, cache)
+            rate = config.head_learning_rate
             self._add("head", config.head_epochs, objective, rate, self._first_scorer)
         if config.epochs:
             objective = objectives.whole(config, network, plan)
