@@ -24,10 +24,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mlcls_tf import arrays
-from tfrecords_tools import cli, files, manifest
-from tfrecords_tools.errors import UserError
+from mlcls_tf.runtime import arrays
+from tfrecords_tools.base import cli, files
+from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.reading import Records
+from tfrecords_tools.records import manifest
 from tfrecords_tools.sources import demo
 
 # In their order, with what the binary prints as each begins.

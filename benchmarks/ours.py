@@ -16,22 +16,22 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.harness import rates
-from mlcls_tf import quiet
+from mlcls_tf.runtime import quiet
 
 
 def vgg(records_dir: str, size: int, stride: int, batch: int, repeats: int) -> list[float]:
     """Whole-network steps of the training loop, with their input pipeline and both losses."""
     quiet.import_tensorflow()
-    from mlcls_tf.config import TrainConfig
-    from mlcls_tf.models.architecture import Architecture
-    from mlcls_tf.models.network import Network
-    from mlcls_tf.models.runtime import choose_runtime
+    from mlcls_tf.data.splits import Plan
+    from mlcls_tf.jobs.config import TrainConfig
+    from mlcls_tf.model.architecture import Architecture
+    from mlcls_tf.model.network import Network
+    from mlcls_tf.runtime.cluster import Cluster
+    from mlcls_tf.runtime.precision import choose_runtime
     from mlcls_tf.training import objectives
     from mlcls_tf.training.checkpoints import Checkpoints
-    from mlcls_tf.training.cluster import Cluster
     from mlcls_tf.training.loop import Loop, Schedule
     from mlcls_tf.training.optimizers import Optimization
-    from mlcls_tf.training.splits import Plan
     from mlcls_tf.training.summaries import Log
     from tfrecords_tools.reading import Records
 
@@ -58,7 +58,7 @@ def pipeline(records_dir: str, size: int, repeats: int) -> list[float]:
     """Augmented batches with their masks, in images a second a core."""
     quiet.import_tensorflow()
     from mlcls_tf.data import pixels
-    from mlcls_tf.training.cluster import Cluster
+    from mlcls_tf.runtime.cluster import Cluster
     from mlcls_tf.training.loop import Schedule
     from tfrecords_tools.reading import Records
 
@@ -86,7 +86,7 @@ def runner(path: str) -> Callable[[np.ndarray], np.ndarray]:
 
 def exported_map(path: str, size: int, records_dir: str) -> float:
     """On the test split, an image at a time, resized as the manual says."""
-    from mlcls_tf.evaluation.metrics import mean_ap
+    from mlcls_tf.metrics.measures import mean_ap
     from tfrecords_tools.reading import Records
 
     run, examples, scores = runner(path), Records(records_dir).examples("test"), []

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import measure, write_coco
-from tfrecords_tools import cli
+from tfrecords_tools.base import cli
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import measure, write_coco, write_photos
-from mlcls_tf import flagfiles
-from mlcls_tf.config import TrainConfig
-from tfrecords_tools import cli, files
-from tfrecords_tools.errors import UserError
+from mlcls_tf.jobs import flagfiles
+from mlcls_tf.jobs.config import TrainConfig
+from tfrecords_tools.base import cli, files
+from tfrecords_tools.base.errors import UserError
 
 FORMATS = {"onnx": ".onnx", "litert": ".tflite"}
 PHOTOS = ((1, 500, 375), (300, 500, 375), (50, 4000, 3000), (300, 4000, 3000))

@@ -8,7 +8,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
 
 if TYPE_CHECKING:
     from mlcls_tf.serving.tagger import Tagger
@@ -26,7 +26,7 @@ def load(
     min_precision: float | None = None,
 ) -> "Tagger":
     """Opens the model that `train` wrote, at its fitted thresholds or another operating point."""
-    from mlcls_tf.config import OperatingPoint
+    from mlcls_tf.jobs.config import OperatingPoint
     from mlcls_tf.serving.tagger import Tagger
 
     return Tagger(model_dir, OperatingPoint(threshold, top_k, min_precision))

@@ -6,9 +6,9 @@ python -m mlcls_tf.evaluate --model_dir=my_model --format=voc --source=new_label
 
 import os
 
-from mlcls_tf import quiet
-from mlcls_tf.config import EvaluateConfig, model_path
-from tfrecords_tools import cli, files
+from mlcls_tf.jobs.config import EvaluateConfig, model_path
+from mlcls_tf.runtime import quiet
+from tfrecords_tools.base import cli, files
 
 
 def main(config: EvaluateConfig) -> None:
@@ -18,7 +18,7 @@ def main(config: EvaluateConfig) -> None:
         files.check_unlocked(model_dir)
 
     quiet.import_tensorflow()
-    from mlcls_tf.evaluation.job import evaluate
+    from mlcls_tf.jobs.evaluation import evaluate
 
     evaluate(config)
 

@@ -3,9 +3,9 @@
 python -m mlcls_tf.export --model_dir=my_model --to=onnx --output=tagger.onnx
 """
 
-from mlcls_tf import quiet
-from mlcls_tf.config import ExportConfig, model_path
-from tfrecords_tools import cli
+from mlcls_tf.jobs.config import ExportConfig, model_path
+from mlcls_tf.runtime import quiet
+from tfrecords_tools.base import cli
 
 _DEFAULT_NAMES = {"saved_model": "saved_model", "litert": "model.tflite", "onnx": "model.onnx"}
 
@@ -15,8 +15,8 @@ def main(config: ExportConfig) -> None:
     output = cli.path_of(config.output) if config.output else model_dir / _DEFAULT_NAMES[config.to]
 
     quiet.import_tensorflow()
+    from mlcls_tf.model.model_folder import StoredModel
     from mlcls_tf.serving import converted, saved_model
-    from mlcls_tf.serving.model_folder import StoredModel
 
     model = StoredModel.open(model_dir)
     decision, size = model.decision(config), model.architecture.input_size

@@ -6,10 +6,10 @@ python -m mlcls_tf.predict --model_dir=my_model --output=tags.csv --heatmaps=map
 import sys
 from pathlib import Path
 
-from mlcls_tf import quiet
-from mlcls_tf.config import PredictConfig, model_path
-from tfrecords_tools import cli
-from tfrecords_tools.errors import UserError
+from mlcls_tf.jobs.config import PredictConfig, model_path
+from mlcls_tf.runtime import quiet
+from tfrecords_tools.base import cli
+from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import listing
 
 
@@ -20,7 +20,7 @@ def main(config: PredictConfig, arguments: list[str]) -> int:
     photos = _find_photos(arguments, heatmaps_dir)
 
     quiet.import_tensorflow()
-    from mlcls_tf.progress import progress_bar
+    from mlcls_tf.runtime.progress import progress_bar
     from mlcls_tf.serving import outputs
     from mlcls_tf.serving.tagger import Tagger
 

@@ -11,9 +11,10 @@ import os
 import sys
 from pathlib import Path
 
-from mlcls_tf import flagfiles, quiet
-from mlcls_tf.config import TrainConfig, model_path
-from tfrecords_tools import cli, files
+from mlcls_tf.jobs import flagfiles
+from mlcls_tf.jobs.config import TrainConfig, model_path
+from mlcls_tf.runtime import quiet
+from tfrecords_tools.base import cli, files
 
 
 def main(config: TrainConfig) -> None:
@@ -32,7 +33,7 @@ def main(config: TrainConfig) -> None:
         files.check_unlocked(model_path(config.model_dir))
 
     quiet.import_tensorflow()
-    from mlcls_tf.training.job import train
+    from mlcls_tf.jobs.training import train
 
     train(config)
 

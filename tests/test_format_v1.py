@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 import mlcls_tf
-from mlcls_tf.config import EvaluateConfig
-from mlcls_tf.evaluation.job import evaluate
-from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.network import Network
-from mlcls_tf.models.runtime import Runtime
+from mlcls_tf.jobs.config import EvaluateConfig
+from mlcls_tf.jobs.evaluation import evaluate
+from mlcls_tf.model.architecture import Architecture
+from mlcls_tf.model.network import Network
+from mlcls_tf.runtime.precision import Runtime
 from tfrecords_tools.reading import Records
 
 STORED = Path(__file__).parent / "format_v1"
@@ -33,7 +33,7 @@ def test_the_records_open_whole():
 
 
 def test_the_model_gives_the_scores_that_it_gave(monkeypatch):
-    monkeypatch.setattr("mlcls_tf.models.runtime._processor_has", lambda _: False)  # So float32.
+    monkeypatch.setattr("mlcls_tf.runtime.precision._processor_has", lambda _: False)  # So float32.
     with (STORED / "scores.csv").open(newline="") as file:
         expected = np.array([row[1:] for row in csv.reader(file)][1:], float)
     examples = Records(STORED / "records").examples("test")

@@ -3,12 +3,12 @@
 python -m tfrecords_tools.convert --format=voc --source=VOCdevkit/VOC2007 --records_dir=records
 """
 
-from tfrecords_tools import cli
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base import cli
+from tfrecords_tools.sources.options import SourceOptions
 
 
 def main(options: SourceOptions) -> None:
-    from tfrecords_tools.conversion import ensure_records
+    from tfrecords_tools.conversion.job import ensure_records
 
     ensure_records(options)
 

@@ -5,8 +5,8 @@ python -m tfrecords_tools.preview --records_dir=records --output=preview.png
 
 import dataclasses
 
-from tfrecords_tools import cli
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base import cli
+from tfrecords_tools.base.errors import UserError
 
 _MAX_COUNT = 400
 
@@ -22,7 +22,7 @@ class PreviewOptions:
 
 
 def main(options: PreviewOptions) -> None:
-    from tfrecords_tools import contact_sheet
+    from tfrecords_tools.images import contact_sheet
     from tfrecords_tools.reading import Records
 
     if not options.records_dir:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrecords_tools import manifest, records, shards
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.records import keys, manifest, shards
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +57,7 @@ class Examples:
 
     def image(self, index: int) -> bytes:
         """The stored image: an upright RGB JPEG or PNG."""
-        return records.image_of(self.read(index))
+        return keys.image_of(self.read(index))
 
     def fingerprint(self) -> str:
         """A hex digest that changes with any id, image, label, box or group, or with the order."""
@@ -95,7 +95,7 @@ class Records:
             shard = shards.Shard(self.path / entry.name)
             start = len(ids)
             for offset, serialized in shard:
-                record, _ = records.deserialize(serialized)
+                record, _ = keys.deserialize(serialized)
                 ids.append(record.source_id)
                 digests.append(record.digest)
                 groups.append(record.group)

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from mlcls_tf.data import augmentation, targets
 from mlcls_tf.data.inference import Loader, Tensors
-from tfrecords_tools.annotated import PRESENT
 from tfrecords_tools.reading import Examples
+from tfrecords_tools.records.states import PRESENT
 
 
 def with_targets(features: Loader, examples: Examples, grid: int | None, views: int) -> Loader:

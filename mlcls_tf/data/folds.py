@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from tfrecords_tools.annotated import PRESENT
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.records.states import PRESENT
 
 
 def assign_folds(

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from mlcls_tf.progress import progress_bar
-from mlcls_tf.training.cluster import Cluster
+from mlcls_tf.runtime.cluster import Cluster
+from mlcls_tf.runtime.progress import progress_bar
 
 Tensors = dict[str, tf.Tensor]
 Loader = Callable[[tf.Tensor], Tensors]

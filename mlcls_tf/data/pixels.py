@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from mlcls_tf.data import augmentation, preprocessing, targets
 from mlcls_tf.data.inference import Loader, Tensors
-from tfrecords_tools.annotated import PRESENT
 from tfrecords_tools.reading import Examples
+from tfrecords_tools.records.states import PRESENT
 
 
 def whole_images(examples: Examples, size: int) -> Loader:

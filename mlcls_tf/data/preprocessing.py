@@ -5,7 +5,7 @@ import functools
 import tensorflow as tf
 
 from mlcls_tf.data import exif
-from tfrecords_tools.limits import MAX_PIXELS
+from tfrecords_tools.base.limits import MAX_PIXELS
 
 # Part of the feature cache's key. Raise it with any change to the pixels that come out.
 VERSION = 1

@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from mlcls_tf.data.inference import Tensors
-from tfrecords_tools.annotated import ABSENT, PRESENT, UNKNOWN
-from tfrecords_tools.masks import pixel_edges
 from tfrecords_tools.reading import Examples
+from tfrecords_tools.records.masks import pixel_edges
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 
 def load(examples: Examples, rows: tf.Tensor, views: tf.Tensor, grid: int | None) -> Tensors:

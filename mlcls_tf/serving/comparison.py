@@ -10,10 +10,10 @@ import scipy.special
 import tensorflow as tf
 from PIL import Image, ImageDraw
 
-from mlcls_tf.evaluation.decision import Decision
+from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.model.model_folder import StoredModel
 from mlcls_tf.serving import saved_model
-from mlcls_tf.serving.model_folder import StoredModel
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
 
 Answers = dict[str, np.ndarray]
 Runner = Callable[[np.ndarray], Answers]

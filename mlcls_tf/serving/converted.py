@@ -5,13 +5,13 @@ import os
 from pathlib import Path
 from types import ModuleType
 
-from mlcls_tf import quiet
-from mlcls_tf.evaluation.decision import Decision
+from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.runtime import quiet
 from mlcls_tf.serving import graph
 from mlcls_tf.serving.comparison import Reference
-from mlcls_tf.serving.model_folder import StoredModel
-from tfrecords_tools import files
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base import files
+from tfrecords_tools.base.errors import UserError
 
 
 def write(

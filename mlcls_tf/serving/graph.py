@@ -8,11 +8,11 @@ import numpy as np
 import scipy.special
 import tensorflow as tf
 
-from mlcls_tf.evaluation.decision import Decision
-from mlcls_tf.models.layers import layer_norm
-from mlcls_tf.models.network import Network, Outputs
-from mlcls_tf.models.runtime import Runtime
-from mlcls_tf.serving.model_folder import StoredModel
+from mlcls_tf.encoders.layers import layer_norm
+from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.model.network import Network, Outputs
+from mlcls_tf.runtime.precision import Runtime
 
 METADATA_KEY = "mlcls_tf"
 

@@ -15,7 +15,7 @@ from tf2onnx.graph_matcher import GraphMatcher, OpTypePattern
 
 from mlcls_tf.serving.comparison import Runner
 from mlcls_tf.serving.graph import METADATA_KEY
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
 
 SUFFIX = ".onnx"
 OPSET = 18

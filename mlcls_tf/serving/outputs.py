@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from mlcls_tf import text
 from mlcls_tf.serving.tagger import Prediction
-from tfrecords_tools import files
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base import files, text
+from tfrecords_tools.base.errors import UserError
 
 HEATMAPS_MARK = ".heatmaps"
 

@@ -5,13 +5,13 @@ from pathlib import Path
 import tensorflow as tf
 
 from mlcls_tf.data.preprocessing import preprocess
-from mlcls_tf.evaluation.decision import Decision
-from mlcls_tf.models.network import Outputs
-from mlcls_tf.models.runtime import Runtime
+from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.model.network import Outputs
+from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.serving import graph
-from mlcls_tf.serving.model_folder import StoredModel
-from tfrecords_tools import files
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base import files
+from tfrecords_tools.base.errors import UserError
 
 _METADATA = Path("assets.extra") / f"{graph.METADATA_KEY}.json"
 _PARTS = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra", ".DS_Store"}

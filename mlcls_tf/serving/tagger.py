@@ -13,12 +13,12 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageOps
 
-from mlcls_tf.config import OperatingPoint
 from mlcls_tf.data import preprocessing
-from mlcls_tf.models.network import MANY_IMAGES
-from mlcls_tf.serving.model_folder import StoredModel
-from tfrecords_tools import drawing, images
-from tfrecords_tools.errors import UserError
+from mlcls_tf.jobs.config import OperatingPoint
+from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.model.network import MANY_IMAGES
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.images import decoding, drawing
 
 Photo = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -43,7 +43,7 @@ class Prediction:
 
     def overlays(self, labels: Iterable[str] | None = None) -> dict[str, Image.Image]:
         """The image, at most 1,024 pixels a side, under each predicted or given label's map."""
-        picture = images.open_upright(_file_bytes(self.photo), 1024)
+        picture = decoding.open_upright(_file_bytes(self.photo), 1024)
         names = self.labels if labels is None else labels
         return {name: drawing.overlay(picture, self.maps[name]) for name in names}
 
@@ -123,7 +123,7 @@ class Tagger:
     def _pixels(self, photo: Photo) -> tf.Tensor | UserError:
         name = os.fspath(photo) if isinstance(photo, str | os.PathLike) else "The image"
         try:
-            return self._prepare(tf.constant(images.servable(_file_bytes(photo))))
+            return self._prepare(tf.constant(decoding.servable(_file_bytes(photo))))
         except tf.errors.InvalidArgumentError:
             return UserError(f"{name}: the JPEG data is truncated or corrupt")
         except (UserError, OSError) as error:  # A Pillow image may be read only now.
@@ -148,4 +148,4 @@ def _file_bytes(photo: Photo) -> bytes:
         buffer = io.BytesIO()
         ImageOps.exif_transpose(photo).save(buffer, "TIFF")  # Holds every mode, and is quick.
         return buffer.getvalue()
-    return images.read_image(Path(photo).expanduser())
+    return decoding.read_image(Path(photo).expanduser())

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from mlcls_tf import arrays
-from tfrecords_tools.errors import UserError
+from mlcls_tf.runtime import arrays
+from tfrecords_tools.base.errors import UserError
 
 
 class Position(NamedTuple):

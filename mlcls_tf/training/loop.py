@@ -17,13 +17,13 @@ import numpy as np
 import tensorflow as tf
 
 from mlcls_tf.data.inference import Loader, Tensors
-from mlcls_tf.progress import progress_bar
+from mlcls_tf.runtime.cluster import Cluster
+from mlcls_tf.runtime.progress import progress_bar
+from mlcls_tf.runtime.signals import deferred_signals
 from mlcls_tf.training.checkpoints import Checkpoints, Position
-from mlcls_tf.training.cluster import Cluster
 from mlcls_tf.training.optimizers import Optimization
-from mlcls_tf.training.signals import deferred_signals
 from mlcls_tf.training.summaries import Log
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
 
 _LOG_STEPS = 10  # Losses are fetched this often, and not in every step, which would stall a GPU.
 

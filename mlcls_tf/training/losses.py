@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrecords_tools.annotated import ABSENT, PRESENT
+from tfrecords_tools.records.states import ABSENT, PRESENT
 
 
 def activation_loss(

@@ -3,12 +3,12 @@
 import numpy as np
 
 from mlcls_tf.data import augmentation, targets
-from mlcls_tf.evaluation.metrics import mean_ap
-from mlcls_tf.evaluation.scorer import Scorer
-from mlcls_tf.training.splits import Plan
+from mlcls_tf.data.splits import Plan
+from mlcls_tf.metrics.measures import mean_ap
+from mlcls_tf.model.scorer import Scorer
 from mlcls_tf.training.summaries import Log
-from tfrecords_tools.annotated import PRESENT
-from tfrecords_tools.images import open_upright
+from tfrecords_tools.images.decoding import open_upright
+from tfrecords_tools.records.states import PRESENT
 
 _LOOKS, _IMAGES, _PICTURES = 5, 500, 6
 

@@ -6,16 +6,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mlcls_tf.config import TrainConfig
 from mlcls_tf.data import cached, pixels
-from mlcls_tf.data.feature_cache import FeatureCache
 from mlcls_tf.data.inference import Tensors
-from mlcls_tf.models.annotator import Annotator
-from mlcls_tf.models.network import Network
+from mlcls_tf.data.splits import Plan
+from mlcls_tf.encoders.feature_cache import FeatureCache
+from mlcls_tf.heads.annotator import Annotator
+from mlcls_tf.jobs.config import TrainConfig
+from mlcls_tf.model.network import Network
 from mlcls_tf.training import losses
 from mlcls_tf.training.loop import Objective
-from mlcls_tf.training.splits import Plan
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
 
 
 def head(config: TrainConfig, network: Network, plan: Plan, cache: FeatureCache) -> Objective:

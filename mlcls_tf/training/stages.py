@@ -8,22 +8,22 @@ import time
 
 import numpy as np
 
-from mlcls_tf.config import SCRATCH_TRUNK, TrainConfig
 from mlcls_tf.data import cached
-from mlcls_tf.data.feature_cache import FeatureCache
-from mlcls_tf.evaluation.scorer import Scorer
-from mlcls_tf.models.network import Network
+from mlcls_tf.data.splits import Plan
+from mlcls_tf.encoders.feature_cache import FeatureCache
+from mlcls_tf.jobs.config import SCRATCH_TRUNK, TrainConfig
+from mlcls_tf.jobs.run_folder import RunFolder
+from mlcls_tf.model.network import Network
+from mlcls_tf.model.scorer import Scorer
+from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.training import objectives
 from mlcls_tf.training.checkpoints import Checkpoints
-from mlcls_tf.training.cluster import Cluster
 from mlcls_tf.training.loop import Loop, Objective, Schedule
 from mlcls_tf.training.monitor import monitor
 from mlcls_tf.training.optimizers import Optimization
-from mlcls_tf.training.run_folder import RunFolder
-from mlcls_tf.training.splits import Plan
 from mlcls_tf.training.summaries import Log
-from tfrecords_tools import files
-from tfrecords_tools.annotated import ABSENT, PRESENT
+from tfrecords_tools.base import files
+from tfrecords_tools.records.states import ABSENT, PRESENT
 
 _ANNOTATOR_RATE = 1e-3
 _MOMENT_IMAGES = 256

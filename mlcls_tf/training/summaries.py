@@ -12,11 +12,10 @@ from PIL import Image
 from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.pr_curve import summary as pr_curve
 
-from mlcls_tf import text
-from tfrecords_tools import files
-from tfrecords_tools.annotated import PRESENT, UNKNOWN
-from tfrecords_tools.drawing import overlay
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base import files, text
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.images.drawing import overlay
+from tfrecords_tools.records.states import PRESENT, UNKNOWN
 
 _PROFILED_STEPS = (3, 8)
 _PICTURE = (192, 192)

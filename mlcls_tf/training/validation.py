@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mlcls_tf.evaluation.decision import cross_fitted
-from mlcls_tf.evaluation.metrics import count, label_figures
-from mlcls_tf.models.network import Network
-from mlcls_tf.training.splits import Plan
+from mlcls_tf.data.splits import Plan
+from mlcls_tf.metrics.decision import cross_fitted
+from mlcls_tf.metrics.measures import count, label_figures
+from mlcls_tf.model.network import Network
 from mlcls_tf.training.stages import Stages
 
 

@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.network import Network
-from mlcls_tf.serving.model_folder import StoredModel
-from tfrecords_tools.errors import UserError
+from mlcls_tf.model.architecture import Architecture
+from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.model.network import Network
+from tfrecords_tools.base.errors import UserError
 
 
 def architecture_like(parent: StoredModel, wanted: Architecture) -> Architecture:

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mlcls_tf.config import TrainConfig
-from tfrecords_tools.conversion import ensure_records
-from tfrecords_tools.options import SourceOptions
+from mlcls_tf.jobs.config import TrainConfig
+from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.sources import demo
+from tfrecords_tools.sources.options import SourceOptions
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +50,7 @@ def tiny_preset(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_run(tiny_records, tmp_path_factory):
     """The flags of a finished run of the light CNN, all in `model_dir`. Not to be altered."""
-    from mlcls_tf.training.job import train
+    from mlcls_tf.jobs.training import train
 
     config = TrainConfig(
         records_dir=str(tiny_records),

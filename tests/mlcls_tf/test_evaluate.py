@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from mlcls_tf.config import EvaluateConfig
-from mlcls_tf.evaluation.job import evaluate
-from mlcls_tf.training.job import train
-from tfrecords_tools.annotated import PRESENT
-from tfrecords_tools.conversion import ensure_records
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
+from mlcls_tf.jobs.config import EvaluateConfig
+from mlcls_tf.jobs.evaluation import evaluate
+from mlcls_tf.jobs.training import train
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.reading import Records
+from tfrecords_tools.records.states import PRESENT
 from tfrecords_tools.sources.demo import CLASSES
+from tfrecords_tools.sources.options import SourceOptions
 
 
 @pytest.fixture

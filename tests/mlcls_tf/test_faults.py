@@ -14,17 +14,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mlcls_tf.config import EvaluateConfig, OperatingPoint
-from mlcls_tf.evaluation.job import evaluate
+from mlcls_tf.jobs import training
+from mlcls_tf.jobs.config import EvaluateConfig, OperatingPoint
+from mlcls_tf.jobs.evaluation import evaluate
+from mlcls_tf.jobs.training import train
+from mlcls_tf.model.model_folder import StoredModel
 from mlcls_tf.serving import saved_model
-from mlcls_tf.serving.model_folder import StoredModel
-from mlcls_tf.training import job
 from mlcls_tf.training.checkpoints import Checkpoints, Position
-from mlcls_tf.training.job import train
 from mlcls_tf.training.optimizers import Optimization
 from mlcls_tf.training.summaries import Log
-from tfrecords_tools import cli, files
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base import cli, files
+from tfrecords_tools.base.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_monitor")
 
@@ -157,8 +157,8 @@ def test_a_damaged_shard_is_named(warm_config, tmp_path, monkeypatch, while_runn
     records = shutil.copytree(warm_config.records_dir, tmp_path / "records")
     shard = next(records.glob("*-train.tfrecord*"))
     if while_running:
-        stages = job.Stages
-        monkeypatch.setattr(job, "Stages", lambda *given: flip_a_byte(shard) or stages(*given))
+        stages = training.Stages
+        monkeypatch.setattr(training, "Stages", lambda *given: flip_a_byte(shard) or stages(*given))
     else:
         flip_a_byte(shard)
     with pytest.raises(UserError) as error:
@@ -173,7 +173,7 @@ def exhaust_tensorflow(shape):
 
 @pytest.mark.parametrize("allocate", [exhaust_tensorflow, np.ones])
 def test_running_out_of_memory_is_named(warm_config, monkeypatch, allocate):
-    monkeypatch.setattr(job, "Stages", lambda *_: allocate([2**55]))
+    monkeypatch.setattr(training, "Stages", lambda *_: allocate([2**55]))
     with pytest.raises(UserError, match=r"Out of memory.*--batch_size"):
         train(warm_config)
 

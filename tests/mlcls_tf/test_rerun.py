@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mlcls_tf.serving.model_folder import StoredModel
-from mlcls_tf.training import job
-from mlcls_tf.training.job import train
-from tfrecords_tools import files
-from tfrecords_tools.errors import UserError
+from mlcls_tf.jobs import training
+from mlcls_tf.jobs.training import train
+from mlcls_tf.model.model_folder import StoredModel
+from tfrecords_tools.base import files
+from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.reading import Records
 
 pytestmark = pytest.mark.usefixtures("no_monitor")
@@ -29,7 +29,7 @@ def train_until(config, name):
         raise Reached(*arguments)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Reached) as reached:
-        patch.setattr(job, name, stop)
+        patch.setattr(training, name, stop)
         train(config)
     return reached.value.args
 
@@ -164,7 +164,7 @@ def test_a_warm_start_outlives_its_parent_and_overwrite_reads_it_anew(warm_confi
     assert "changed" not in kept.read_text()
     arguments = dataclasses.replace(config, overwrite=True, seed=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(job.RunFolder, "abandon", lambda _: None)  # As after a kill.
+        patch.setattr(training.RunFolder, "abandon", lambda _: None)  # As after a kill.
         train_until(arguments, "Stages")
     assert "changed" in kept.read_text()
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mlcls_tf.data import feature_cache
+from mlcls_tf.encoders import feature_cache
+from mlcls_tf.jobs.training import train
 from mlcls_tf.training.checkpoints import Checkpoints
-from mlcls_tf.training.job import train
 from mlcls_tf.training.optimizers import Optimization
 
 pytestmark = pytest.mark.usefixtures("no_monitor")

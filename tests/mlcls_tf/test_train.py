@@ -13,12 +13,13 @@ from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
 import mlcls_tf
-from mlcls_tf import arrays, flagfiles
-from mlcls_tf.config import TrainConfig
-from mlcls_tf.training.job import train
-from tfrecords_tools import cli
-from tfrecords_tools.annotated import PRESENT, UNKNOWN
+from mlcls_tf.jobs import flagfiles
+from mlcls_tf.jobs.config import TrainConfig
+from mlcls_tf.jobs.training import train
+from mlcls_tf.runtime import arrays
+from tfrecords_tools.base import cli
 from tfrecords_tools.reading import Records
+from tfrecords_tools.records.states import PRESENT, UNKNOWN
 
 
 def flagfile_config(name, **flags):

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mlcls_tf.training.cluster import Cluster
-from mlcls_tf.training.job import train
-from tfrecords_tools.errors import UserError
+from mlcls_tf.jobs.training import train
+from mlcls_tf.runtime.cluster import Cluster
+from tfrecords_tools.base.errors import UserError
 
 
 @pytest.fixture

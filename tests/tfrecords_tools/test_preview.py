@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfrecords_tools import contact_sheet, preview
-from tfrecords_tools.conversion import ensure_records
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools import preview
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.conversion.job import ensure_records
+from tfrecords_tools.images import contact_sheet
 from tfrecords_tools.preview import PreviewOptions
+from tfrecords_tools.sources.options import SourceOptions
 
 
 @pytest.fixture

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfrecords_tools import shards, writing
-from tfrecords_tools.annotated import AnnotatedImage, Box, Dataset
-from tfrecords_tools.conversion import ensure_records
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.findings import Findings
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.conversion import writing
+from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.reading import Records
+from tfrecords_tools.records import shards
 from tfrecords_tools.sources import demo
+from tfrecords_tools.sources.annotated import AnnotatedImage, Box, Dataset
+from tfrecords_tools.sources.findings import Findings
+from tfrecords_tools.sources.options import SourceOptions
 
 TYPED = ("a/b", "007", "NA", " <b>", "=1+1", '猫, "x"')
 CLASSES = ("a/b", "007", "NA", "<b>", "=1+1", '猫, "x"')
@@ -112,7 +113,7 @@ def test_tensorflow_reads_the_masks(folder):
 
 
 def test_tensorflow_datasets_opens_the_records(folder):
-    from tfrecords_tools.tfds_offline import tfds
+    from tfrecords_tools.sources.tfds_offline import tfds
 
     builder = tfds.builder_from_directory(folder)
     assert tuple(builder.info.features["image/object/class/label"].names) == CLASSES
@@ -130,7 +131,7 @@ def test_tensorflow_datasets_opens_the_records(folder):
 
 def test_converting_and_reading_load_no_tensorflow():
     code = (
-        "import sys, tfrecords_tools.conversion, tfrecords_tools.reading;"
+        "import sys, tfrecords_tools.conversion.job, tfrecords_tools.reading;"
         "sys.exit(any(name.startswith('tensorflow') for name in sys.modules))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

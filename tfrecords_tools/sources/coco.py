@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tfrecords_tools.annotated import AnnotatedImage, Box, Dataset
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.findings import Findings
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.annotated import AnnotatedImage, Box, Dataset
+from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.image_finder import ImageFinder, portable
 from tfrecords_tools.sources.listing import walk
+from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.split_names import split_named_by
 from tfrecords_tools.sources.text_files import read_text
 

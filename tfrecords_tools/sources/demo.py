@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tfrecords_tools.annotated import AnnotatedImage, Box, Dataset
-from tfrecords_tools.findings import Findings
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.sources.annotated import AnnotatedImage, Box, Dataset
+from tfrecords_tools.sources.findings import Findings
+from tfrecords_tools.sources.options import SourceOptions
 
 SIZE = 96
 SPLIT_SIZES = {"train": 1000, "val": 200, "test": 200}

@@ -5,11 +5,11 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfrecords_tools.annotated import AnnotatedImage, Dataset
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.findings import Findings
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
+from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.listing import canonical_split, is_image, walk
+from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.split_names import SPLITS
 
 

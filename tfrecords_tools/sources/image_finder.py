@@ -8,8 +8,8 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from tfrecords_tools.annotated import AnnotatedImage
-from tfrecords_tools.findings import Findings
+from tfrecords_tools.sources.annotated import AnnotatedImage
+from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.listing import is_image, walk
 from tfrecords_tools.sources.split_names import split_named_by
 

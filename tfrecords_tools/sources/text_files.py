@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.limits import read_annotation
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.base.limits import read_annotation
 
 
 def read_text(path: Path) -> str:

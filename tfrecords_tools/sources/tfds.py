@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tfrecords_tools.annotated import AnnotatedImage, Box, Dataset
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.findings import Findings
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.annotated import AnnotatedImage, Box, Dataset
+from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.listing import canonical_split, walk
-from tfrecords_tools.tfds_offline import tfds
+from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.tfds_offline import tfds
 
 _INFO_NAME = "dataset_info.json"
 _ID_KEYS = ("image/filename", "file_name", "filename", "image_id", "image/id", "id")

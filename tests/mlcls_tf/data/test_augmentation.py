@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mlcls_tf.data import augmentation, cached, pixels, targets
-from tfrecords_tools.annotated import ABSENT, PRESENT, UNKNOWN
-from tfrecords_tools.masks import encode_masks
 from tfrecords_tools.reading import Records
+from tfrecords_tools.records.masks import encode_masks
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 
 def one_example(states, size, boxes):

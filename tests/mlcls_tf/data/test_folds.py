@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlcls_tf.data.folds import assign_folds
-from tfrecords_tools.annotated import PRESENT, UNKNOWN
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.records.states import PRESENT, UNKNOWN
 
 
 def unlinked(states, folds, seed=0):

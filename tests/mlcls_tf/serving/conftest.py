@@ -5,12 +5,12 @@ import functools
 import numpy as np
 import pytest
 
-from mlcls_tf.evaluation.decision import Decision
-from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.network import Network
-from mlcls_tf.models.runtime import Runtime
-from mlcls_tf.serving.model_folder import StoredModel, Validation
-from tfrecords_tools.annotated import ABSENT, PRESENT
+from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.model.architecture import Architecture
+from mlcls_tf.model.model_folder import StoredModel, Validation
+from mlcls_tf.model.network import Network
+from mlcls_tf.runtime.precision import Runtime
+from tfrecords_tools.records.states import ABSENT, PRESENT
 
 CLASSES = ("<b>", "=1+1", "a/b", "image", "café")
 DINOV2 = {

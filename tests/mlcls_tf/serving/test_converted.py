@@ -9,13 +9,13 @@ from PIL import Image
 
 import mlcls_tf
 from mlcls_tf import export
-from mlcls_tf.config import ExportConfig, OperatingPoint
-from mlcls_tf.evaluation.decision import Decision
-from mlcls_tf.models import dilated_vgg16
+from mlcls_tf.encoders import dilated_vgg16
+from mlcls_tf.jobs.config import ExportConfig, OperatingPoint
+from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.model.model_folder import StoredModel
 from mlcls_tf.serving import comparison, converted, graph
 from mlcls_tf.serving.comparison import Reference
-from mlcls_tf.serving.model_folder import StoredModel
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
 
 FORMATS = ["litert", "onnx"]
 IMAGES = comparison.dead_leaves(8, 32)
@@ -29,7 +29,7 @@ CASES = {
 def predicted(model_dir, point):
     """What `predict` says: numpy's decisions, on a network with loops and Keras's own layers."""
     with pytest.MonkeyPatch.context() as patch:  # In float32, as exports are, on any processor.
-        patch.setattr("mlcls_tf.models.runtime._processor_has", lambda _: False)
+        patch.setattr("mlcls_tf.runtime.precision._processor_has", lambda _: False)
         tagger = mlcls_tf.load(model_dir, **dataclasses.asdict(point))
     found = list(tagger.predict_many(IMAGES))
     return {

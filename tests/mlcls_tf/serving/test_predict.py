@@ -13,13 +13,13 @@ from PIL import Image
 
 import mlcls_tf
 from mlcls_tf import predict
-from mlcls_tf.config import OperatingPoint, PredictConfig
+from mlcls_tf.jobs.config import OperatingPoint, PredictConfig
+from mlcls_tf.model.model_folder import StoredModel
 from mlcls_tf.serving import tagger as tagger_module
 from mlcls_tf.serving.comparison import dead_leaves
-from mlcls_tf.serving.model_folder import StoredModel
 from mlcls_tf.serving.tagger import Tagger
-from tfrecords_tools import cli
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base import cli
+from tfrecords_tools.base.errors import UserError
 
 CLASSES = ["<b>", "=1+1", "a/b", "image", "café"]
 PIXELS = dead_leaves(3, 32)

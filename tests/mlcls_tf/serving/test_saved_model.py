@@ -13,9 +13,9 @@ from PIL import Image, ImageCms
 
 import mlcls_tf
 from mlcls_tf import export
-from mlcls_tf.config import ExportConfig
+from mlcls_tf.jobs.config import ExportConfig
 from mlcls_tf.serving.comparison import dead_leaves
-from tfrecords_tools.errors import UserError
+from tfrecords_tools.base.errors import UserError
 
 PHOTO = Image.fromarray(dead_leaves(1, 96)[0, :72])
 

@@ -15,11 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlcls_tf.data import cached
-from mlcls_tf.models.architecture import Architecture
-from mlcls_tf.models.network import Network
-from mlcls_tf.models.runtime import choose_runtime
+from mlcls_tf.model.architecture import Architecture
+from mlcls_tf.model.network import Network
+from mlcls_tf.runtime.cluster import Cluster
+from mlcls_tf.runtime.precision import choose_runtime
 from mlcls_tf.training.checkpoints import Checkpoints
-from mlcls_tf.training.cluster import Cluster
 from mlcls_tf.training.loop import Loop, Objective, Schedule
 from mlcls_tf.training.losses import class_loss
 from mlcls_tf.training.optimizers import Optimization

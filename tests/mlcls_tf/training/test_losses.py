@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from mlcls_tf.training import losses
-from tfrecords_tools.annotated import ABSENT, PRESENT, UNKNOWN
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 # The sigmoids are 0.75, 0.5 and 0.2, and the exponentials 3, 1 and 0.25.
 LOGITS = tf.constant([[math.log(3), 0.0, math.log(0.25)]])

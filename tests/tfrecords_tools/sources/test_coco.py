@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from tfrecords_tools.annotated import Box
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import coco
+from tfrecords_tools.sources.annotated import Box
+from tfrecords_tools.sources.options import SourceOptions
 
 
 def document(category=7, annotation=(), **fields):

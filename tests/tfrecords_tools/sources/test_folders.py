@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import folders
+from tfrecords_tools.sources.options import SourceOptions
 
 
 def summary(dataset):

@@ -4,9 +4,9 @@ import tarfile
 
 import pytest
 
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import iaprtc12
+from tfrecords_tools.sources.options import SourceOptions
 
 
 def hvecs(*rows):

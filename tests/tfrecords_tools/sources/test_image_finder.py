@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tfrecords_tools.findings import Findings
+from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.image_finder import ImageFinder
 
 IMAGES = (

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
-from tfrecords_tools.sources import tables
-from tfrecords_tools.vocabulary import Vocabulary
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.tables import reader as tables
+from tfrecords_tools.sources.vocabulary import Vocabulary
 
 IMAGES = ("a.jpg", "b.jpg", "c.jpg")
 CLEAN = {"a.jpg": {"cat", "dog"}, "b.jpg": {"dog"}, "c.jpg": set()}
@@ -227,7 +227,8 @@ def test_the_three_shapes_agree(read, sets, delimiter):
 
 def test_readers_of_plain_files_import_no_tensorflow():
     code = (
-        "import sys; from tfrecords_tools.sources import coco, folders, iaprtc12, tables, yolo; "
+        "import sys; from tfrecords_tools.sources import coco, folders, iaprtc12; "
+        "import tfrecords_tools.sources.tables.reader, tfrecords_tools.sources.yolo.reader; "
         "sys.exit('tensorflow' in sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(tables.__file__).parents[2])
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(tables.__file__).parents[3])

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfrecords_tools.annotated import Box
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import tfds as reader
-from tfrecords_tools.tfds_offline import tfds
+from tfrecords_tools.sources.annotated import Box
+from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.tfds_offline import tfds
 
 kinds = tfds.features
 LABEL = kinds.ClassLabel(names=["cat", "dog", "sky"])

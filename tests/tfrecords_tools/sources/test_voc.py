@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrecords_tools.annotated import ABSENT, PRESENT, UNKNOWN, Box
-from tfrecords_tools.conversion import ensure_records
-from tfrecords_tools.encoding import class_states
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.conversion.encoding import class_states
+from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.reading import Records
-from tfrecords_tools.sources import voc
-from tfrecords_tools.vocabulary import Vocabulary
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
+from tfrecords_tools.sources.annotated import Box
+from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.voc import reader as voc
+from tfrecords_tools.sources.vocabulary import Vocabulary
 
 STATES = {"1": PRESENT, "0": UNKNOWN, "-1": ABSENT}
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrecords_tools.annotated import Box
-from tfrecords_tools.errors import UserError
-from tfrecords_tools.options import SourceOptions
-from tfrecords_tools.sources import yolo
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.annotated import Box
+from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.yolo import reader as yolo
 
 LINE = "1 0.5 0.25 0.5 0.25\n"
 DOG = Box("dog", 0.25, 0.125, 0.75, 0.375, relative=True)

@@ -1,1 +1,0 @@
-"""From scores to metrics, thresholds and the report."""

@@ -1,0 +1,147 @@
+"""MODEL_DIR while it trains: whose it is, and whether a command may go on in it."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from mlcls_tf.data.splits import Plan
+from mlcls_tf.jobs.config import RunOptions, TrainConfig
+from mlcls_tf.model import model_folder
+from mlcls_tf.model.model_folder import StoredModel
+from tfrecords_tools.base import files
+from tfrecords_tools.base.cli import path_of
+from tfrecords_tools.base.errors import UserError
+
+# Flags that no checkpoint depends on, or whose effect is compared instead, as the data's is.
+_FREE = {field.name for field in dataclasses.fields(RunOptions)} | {
+    "eval_split", "folds", "fusion", "precision", "checkpoint_seconds", "overwrite", "profile",
+    "second_size",
+}  # fmt: skip
+_MAY_GROW = ("head_epochs", "epochs", "annotator_epochs")
+_FLAGS_NAME = "resolved.flags"
+# What follows from the model, and can be made again from it.
+_RESULTS = (model_folder.SUMMARY_NAME, "eval", "saved_model", "model.tflite", "model.onnx")
+
+
+class RunFolder:
+    """The paths in a model folder, and the rules for resuming in it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints, self.logs = path / "checkpoints", path / "logs"
+        # The copy of --init_from, so that resuming does not depend on what became of that folder.
+        self.initial = self.checkpoints / "initial"
+        self.splits, self.summary = path / "splits.csv", path / model_folder.SUMMARY_NAME
+        self.identity_file = path / model_folder.RUN_NAME
+        self._has_begun = False
+
+    def check_is_ours(self, config: TrainConfig) -> None:
+        """Refuses a folder that holds someone's files. Not even --overwrite changes that."""
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise UserError(f"--model_dir={self.path} is a file. Give a new folder.")
+        # Other tools write a run.json too, so a damaged one counts only beside our flags.
+        is_run = self._stored() or (
+            self.identity_file.exists() and (self.path / _FLAGS_NAME).exists()
+        )
+        if is_run or model_folder.holds_model(self.path):
+            model_folder.check_no_links(self.path, "checkpoints", "logs", "eval")
+            return
+        ours = [path_of(each).resolve() for each in (config.records_dir, config.cache_dir) if each]
+        for entry in self.path.resolve().iterdir():
+            if not entry.name.startswith(".") and not any(
+                each.is_relative_to(entry) for each in ours
+            ):
+                raise UserError(
+                    f"--model_dir={self.path} holds files that are not a training run's, such as "
+                    f"{entry.name}. Give a new or empty folder."
+                )
+
+    def identity(self, config: TrainConfig, plan: Plan, classes: tuple[str, ...]) -> dict[str, Any]:
+        """What the checkpoints follow from."""
+        flags = {name: value for name, value in vars(config).items() if name not in _FREE}
+        data = hashlib.sha256(json.dumps([plan.examples.fingerprint(), classes]).encode())
+        return {"flags": flags, "images": len(plan.examples), "data": data.hexdigest()}
+
+    def started_from(self, init_from: str) -> bool:
+        """Whether the run that is here keeps a copy of that warm start."""
+        stored = self._stored().get("flags", {})
+        return stored.get("init_from") == init_from and model_folder.holds_model(self.initial)
+
+    def differences(self, identity: dict[str, Any]) -> list[str]:
+        """What keeps a run with this identity from going on with the one that is here."""
+        stored = self._stored()
+        if not stored:
+            return ["its run.json is missing or damaged"]
+        found = []
+        if stored["data"] != identity["data"]:
+            found.append(
+                f"the data has changed (images, labels, boxes or classes; {stored['images']:,} "
+                f"images then, {identity['images']:,} now)"
+            )
+        for name, value in identity["flags"].items():
+            old = stored["flags"].get(name, getattr(TrainConfig, name))
+            if value != old and not (name in _MAY_GROW and isinstance(old, int) and value > old):
+                found.append(f"--{name} was {old}, and is now {value}")
+        return found
+
+    def begin(
+        self, config: TrainConfig, identity: dict[str, Any], parent: StoredModel | None
+    ) -> None:
+        """Claims the folder. An earlier `model/` stays until the new one replaces it.
+
+        The new identity is written once the old checkpoints are gone. From then on the command
+        finds no difference, so it resumes even with --overwrite.
+        """
+        for partial in self.path.glob(f"{files.PARTIAL}*"):
+            files.remove(partial)
+        for folder in (self.checkpoints, self.path / "eval"):
+            files.remove_partials(folder)
+        if differences := self.differences(identity):
+            if self.has_work() and not config.overwrite:
+                raise UserError(
+                    f"{self.path} holds another run: {'; '.join(differences)}. Pass --overwrite to "
+                    f"replace it, or give a new --model_dir, with --init_from={self.path} to start "
+                    "from its weights."
+                )
+            files.discard(self.checkpoints)
+            files.discard(self.logs)
+        if identity != self._stored():
+            self.withdraw_results()
+        self._has_begun = True
+        files.write_text(self.identity_file, json.dumps(identity, indent=2) + "\n")
+        flags = {**vars(config), "overwrite": None}
+        lines = [f"--{name}={value}\n" for name, value in flags.items() if value is not None]
+        files.write_text(self.path / _FLAGS_NAME, "".join(lines))
+        if parent and parent.model_dir != self.initial:
+            parent.copy_to(self.initial)
+
+    def has_work(self) -> bool:
+        """Whether anything has been trained here."""
+        return model_folder.holds_model(self.path) or any(self.checkpoints.glob("*/[!.]*.npz"))
+
+    def withdraw_results(self) -> None:
+        """Removes the scores and exports of a model that is about to change."""
+        for name in _RESULTS:
+            files.discard(self.path / name)
+
+    def abandon(self) -> None:
+        """After a failure, takes back what `begin` wrote, unless there is work to resume."""
+        if self._has_begun and not self.has_work():
+            flags = self.path / _FLAGS_NAME
+            for path in (self.checkpoints, self.logs, self.splits, flags, self.identity_file):
+                files.remove(path)
+
+    def _stored(self) -> dict[str, Any]:
+        """The identity of the run that is here, or nothing if missing, damaged or not ours."""
+        try:
+            stored = json.loads(self.identity_file.read_bytes())
+        except (OSError, ValueError):
+            return {}
+        match stored:
+            case {"flags": dict(), "images": int(), "data": str()}:
+                return stored
+        return {}

@@ -1,0 +1,1 @@
+"""From scores to metrics, calibration, thresholds and the report, in NumPy alone."""

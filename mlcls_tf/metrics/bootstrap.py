@@ -1,0 +1,71 @@
+"""How far the headline figures would move with another sample of images."""
+
+import numpy as np
+from scipy import sparse
+
+from mlcls_tf.metrics import measures
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
+
+RESAMPLES = 200
+# Per class, negatives below this many count once in every resample. Their share of the variance
+# is slight, and the cost no longer grows with images times classes.
+_HARD_NEGATIVES = 2000
+
+
+def intervals(
+    scores: np.ndarray, labels: np.ndarray, states: np.ndarray, figures: dict[str, float]
+) -> dict[str, tuple[float, float]]:
+    """95% intervals of `map` and the three F1 in `figures`, from resampling whole images.
+
+    Rare classes drop out of resamples and shift their mean, so the percentiles are moved to put
+    their median on the figure itself.
+    """
+    rows = len(states)
+    random = np.random.default_rng(0)
+    weights = np.empty((rows, RESAMPLES), np.float32)
+    for column in weights.T:
+        column[:] = np.bincount(random.integers(rows, size=rows), minlength=rows)
+    samples = measures.label_figures(weighted_counts(labels, states, weights))
+    aps = [weighted_ap(*column, weights) for column in measures.columns(scores, states)]
+    samples["map"] = measures.class_mean(np.stack(aps, axis=-1))
+    result = {}
+    for name in ("map", "macro_f1", "micro_f1", "annotation_f1"):
+        if len(defined := samples[name][~np.isnan(samples[name])]):
+            low, middle, high = np.quantile(defined, [0.025, 0.5, 0.975])
+            shift = figures[name] - middle
+            result[name] = max(low + shift, 0.0), min(high + shift, 1.0)
+    return result
+
+
+def weighted_counts(labels: np.ndarray, states: np.ndarray, weights: np.ndarray) -> measures.Counts:
+    """Counts [B, C] with each image repeated as often as `weights` [N, B] says."""
+    totals = np.zeros((3, weights.shape[1], states.shape[1]))
+    for start in range(0, len(states), 4096):
+        rows = slice(start, start + 4096)
+        present = states[rows] == PRESENT
+        cells = labels[rows] & present, labels[rows] & (states[rows] != UNKNOWN), present
+        totals += [weights[rows].T @ each.astype(np.float32) for each in cells]
+    return measures.Counts(*totals)
+
+
+def weighted_ap(scores: np.ndarray, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """One class's `ap` [B] with each image repeated as often as `weights` [N, B] says."""
+    positives = np.flatnonzero(states == PRESENT)
+    if not len(positives):
+        return np.full(weights.shape[1], np.nan)
+    cuts = np.unique(-scores[positives])
+    negatives = np.flatnonzero((states == ABSENT) & (scores >= -cuts[-1]))
+    if len(negatives) > _HARD_NEGATIVES:
+        negatives = negatives[np.argpartition(-scores[negatives], _HARD_NEGATIVES)]
+    hard, easy = negatives[:_HARD_NEGATIVES], negatives[_HARD_NEGATIVES:]
+
+    def weight_at_cuts(rows: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(cuts, -scores[rows]), rows
+        ones = np.ones(len(rows), np.float32)
+        return sparse.csr_array((ones, places), shape=(len(cuts), len(scores))) @ weights
+
+    gained = weight_at_cuts(positives)
+    hits = gained.cumsum(0)
+    passed = np.searchsorted(np.sort(-scores[easy]), cuts, side="right")[:, None]
+    precision = measures.ratio(hits, hits + weight_at_cuts(hard).cumsum(0) + passed, 0)
+    return measures.ratio((gained * precision).sum(0), hits[-1])

@@ -1,0 +1,149 @@
+"""From a model's logits to calibrated scores and labels."""
+
+import dataclasses
+import itertools
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mlcls_tf.metrics.calibration import fit_calibration, sigmoid
+from mlcls_tf.metrics.histogram import Histogram
+from mlcls_tf.metrics.measures import columns, precision_recall, top_labels
+from mlcls_tf.metrics.thresholds import fit_thresholds
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.records.states import ABSENT, PRESENT
+
+NEVER = 2.0  # A threshold that no score reaches, and that JSON can hold.
+CROSS_FIT_FOLDS = 5
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Decision:
+    """A calibration and an operating point.
+
+    Attributes:
+        slope: float64 [C], above 0, so that calibration changes no class's ranking.
+        bias: float64 [C].
+        thresholds: float64 [C], on the scores.
+        top_k: If set, each image gets this many labels and the thresholds are not used.
+    """
+
+    slope: np.ndarray
+    bias: np.ndarray
+    thresholds: np.ndarray
+    top_k: int | None = None
+
+    @classmethod
+    def plain(cls, classes: int) -> "Decision":
+        """The sigmoid of the logits, cut at a half."""
+        return cls(np.ones(classes), np.zeros(classes), np.full(classes, 0.5))
+
+    @classmethod
+    def fit(cls, logits: np.ndarray, states: np.ndarray) -> "Decision":
+        """Fits on logits [N, C] of images that the weights did not train on, for macro F1.
+
+        States [N, C] without both a positive and a negative teach nothing, and give `plain`.
+        """
+        if not ((states == PRESENT).any() and (states == ABSENT).any()):
+            return cls.plain(states.shape[1])
+        if np.isnan(logits.min()):
+            raise UserError("The model's scores are NaN. Train again with a lower learning rate.")
+        histogram = Histogram.of(logits, states)
+        slope, bias = fit_calibration(histogram)
+        return cls(slope, bias, sigmoid(slope * fit_thresholds(histogram, slope) + bias))
+
+    def scores(self, logits: np.ndarray) -> np.ndarray:
+        """float64 [..., C], from 0 to 1. In float32 the surest would tie at 1."""
+        values = np.multiply(logits, self.slope, dtype=np.float64)
+        values += self.bias
+        return sigmoid(values, out=values)
+
+    def labels(self, scores: np.ndarray) -> np.ndarray:
+        """bool [..., C], from the result of `scores`."""
+        return scores >= self.thresholds if self.top_k is None else top_labels(scores, self.top_k)
+
+    def at(
+        self,
+        threshold: float | None = None,
+        top_k: int | None = None,
+        min_precision: float | None = None,
+        logits: np.ndarray | None = None,
+        states: np.ndarray | None = None,
+        classes: Sequence[str] = (),
+    ) -> "Decision":
+        """The same calibration at another operating point, or at this one if none is given.
+
+        Args:
+            threshold: One threshold for every class.
+            top_k: This many labels for every image.
+            min_precision: Per class, the most recall with this precision on the held-out `logits`
+                [N, C] and `states` [N, C]. A class that cannot reach it is never predicted.
+            classes: The names with which to say so on stderr; by default, their numbers.
+        """
+        asked = {"--threshold": threshold, "--top_k": top_k, "--min_precision": min_precision}
+        given = [name for name, value in asked.items() if value is not None]
+        if len(given) > 1:
+            raise UserError(f"{' and '.join(given)} each choose the labels. Give only one of them.")
+        count = len(self.slope)
+        if top_k is not None:
+            if not 1 <= top_k <= count:
+                raise UserError(
+                    f"--top_k={top_k} must be from 1 to {count}, the number of classes."
+                )
+            return dataclasses.replace(self, top_k=top_k)
+        if threshold is not None:
+            if not 0 <= threshold <= 1:
+                raise UserError(f"--threshold={threshold} must be from 0 to 1, such as 0.5.")
+            return Decision(self.slope, self.bias, np.full(count, float(threshold)))
+        if min_precision is None:
+            return self
+        if not 0 < min_precision <= 1:
+            raise UserError(f"--min_precision={min_precision} must be above 0 and at most 1.")
+        if logits is None or states is None:
+            raise UserError("--min_precision needs the model's validation scores. Use --threshold.")
+        pairs = columns(self.scores(logits), states)
+        thresholds = np.array([_precise_threshold(*pair, min_precision) for pair in pairs])
+        names = list(classes) or map(str, range(count))
+        if never := list(itertools.compress(names, thresholds == NEVER)):
+            print(
+                f"These classes do not reach a precision of {min_precision} on the validation "
+                f"images, and will never be predicted: {', '.join(never)}",
+                file=sys.stderr,
+            )
+        return Decision(self.slope, self.bias, thresholds)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and numbers, for `json.dumps`."""
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Decision":
+        """The inverse of `to_json`."""
+        slope, bias, thresholds = (
+            np.array(values[k], float) for k in ("slope", "bias", "thresholds")
+        )
+        return cls(slope, bias, thresholds, values["top_k"])
+
+
+def cross_fitted(logits: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Scores, float32 [N, C], and labels, bool [N, C], each row's from a fit on other rows."""
+    scores, labels = np.empty(logits.shape, np.float32), np.empty(logits.shape, bool)
+    folds = np.random.default_rng(0).permutation(len(logits)) % CROSS_FIT_FOLDS
+    for fold in np.unique(folds):
+        held = folds == fold
+        decision = Decision.fit(logits[~held], states[~held])
+        scores[held] = exact = decision.scores(logits[held])
+        labels[held] = decision.labels(exact)
+    return scores, labels
+
+
+def _precise_threshold(scores: np.ndarray, states: np.ndarray, precision: float) -> float:
+    """Halfway from the lowest positive that keeps `precision` to the next score below it."""
+    curve = precision_recall(scores, states)
+    reached = curve.thresholds[curve.precision >= precision]
+    if not len(reached):
+        return NEVER
+    below = scores[scores < reached[-1]].max(initial=0)
+    return max((reached[-1] + below) / 2, np.nextafter(below, reached[-1]))

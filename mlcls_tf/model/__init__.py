@@ -1,0 +1,1 @@
+"""Encoders, a head and a decision as one model, and the folder that stores it."""

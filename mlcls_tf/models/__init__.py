@@ -1,1 +1,0 @@
-"""Trunks, the classifier and the annotator."""

@@ -1,0 +1,1 @@
+"""Devices, precision, the cluster and named failures."""

@@ -1,0 +1,59 @@
+"""How a network computes on the hardware at hand. None of this changes its weights."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import tensorflow as tf
+
+from mlcls_tf.runtime import allocator
+
+
+@dataclasses.dataclass(frozen=True)
+class Runtime:
+    """The defaults give the plain float32 graph that runs anywhere, as exports need.
+
+    Attributes:
+        policy: The dtype policy of the trunk and neck. Weights, head and losses are float32.
+        cpu_kernels: Use the convolutions that do less arithmetic, which pay on a CPU.
+        least_batch: Pad the batch of a convolution or a pool to this many images. oneDNN fails on
+            an empty one, which a replica may get. Without AVX-512 it convolves a batch of one
+            hundreds of times slower than a batch of two.
+        unroll: Leave no loop in the annotator's graph, for converters that cannot take one.
+    """
+
+    policy: str = "float32"
+    cpu_kernels: bool = False
+    least_batch: int = 0
+    unroll: bool = False
+
+
+def choose_runtime(trunk: str, precision: str = "auto") -> Runtime:
+    """The fastest way to run a kind of trunk here; `precision` may name a dtype to use instead.
+
+    Call it in the scope of the strategy that will run the network.
+    """
+    gpus = tf.config.get_visible_devices("GPU")
+    onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS")
+    has_bfloat16 = onednn != "0" and _processor_has("avx512_bf16")
+    if not gpus:
+        allocator.keep_freed_memory()
+    if precision == "auto":
+        if gpus:
+            details = map(tf.config.experimental.get_device_details, gpus)
+            oldest = min(each.get("compute_capability", (0, 0))[0] for each in details)
+            precision = "bfloat16" if oldest >= 8 else "float16" if oldest == 7 else "float32"
+        else:  # Without its instructions bfloat16 is far slower; the light CNN has little to gain.
+            precision = "bfloat16" if has_bfloat16 and trunk != "light_cnn" else "float32"
+    policy = precision if precision == "float32" else f"mixed_{precision}"
+    if gpus:
+        return Runtime(policy)
+    least_batch = int(tf.distribute.get_strategy().num_replicas_in_sync > 1)
+    if onednn == "1" and not _processor_has("avx512f"):
+        least_batch = 2
+    return Runtime(policy, cpu_kernels=True, least_batch=least_batch)
+
+
+def _processor_has(instructions: str) -> bool:
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.exists() and instructions in cpuinfo.read_text()

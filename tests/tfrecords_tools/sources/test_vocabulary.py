@@ -1,0 +1,36 @@
+import pytest
+
+from tfrecords_tools.base import limits
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
+from tfrecords_tools.sources.findings import Findings
+from tfrecords_tools.sources.vocabulary import Vocabulary
+
+
+def dataset_of(classes, used=()):
+    return Dataset([AnnotatedImage("a", "train", b"", present=used)], tuple(classes), Findings())
+
+
+def test_spellings_merge_into_the_most_used_and_sort_as_a_clean_source_would():
+    used = ("Dog", "dog ", "dog ", "cafe\u0301", "caf\u00e9", "NYC", "NYC", "nyc")
+    dataset = dataset_of(sorted(set(used)), used)
+    vocabulary = Vocabulary(dataset)
+    assert vocabulary.classes == ("NYC", "caf\u00e9", "dog")
+    assert [vocabulary.index[name] for name in used] == [2, 2, 2, 1, 1, 0, 0, 0]
+    assert len(dataset.findings.repairs["class spelling merged"]) == 4
+
+
+def test_a_sources_own_order_is_kept():
+    vocabulary = Vocabulary(dataset_of(["zebra", "7", "007", "Zebra", "two\nlines"]))
+    assert vocabulary.classes == ("zebra", "7", "007", "two lines")
+
+
+def test_empty_and_endless_names_are_problems():
+    dataset = dataset_of([" ", "x" * 201])
+    Vocabulary(dataset)
+    assert len(dataset.findings.problems) == 2
+
+
+def test_too_many_classes():
+    with pytest.raises(UserError, match="30,001 classes"):
+        Vocabulary(dataset_of(map(str, range(limits.MAX_CLASSES + 1))))

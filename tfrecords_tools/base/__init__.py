@@ -1,0 +1,1 @@
+"""What every command needs: flags, errors, limits and safe writes."""

@@ -1,0 +1,1 @@
+"""The TFRecords: their keys, shards and metadata."""

@@ -1,0 +1,70 @@
+"""The neutral types that every source yields."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfrecords_tools.sources.findings import Findings
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Box:
+    """One instance, as the source gives it; conversion reorders, clips and counts.
+
+    Corners are continuous, from the top left: a box over the whole image runs from 0 to the width
+    in pixels or, if `relative`, from 0 to 1.
+    """
+
+    label: str
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+    relative: bool = False
+    difficult: bool = False
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class AnnotatedImage:
+    """One image and what its source says about it. A class that it does not mention is absent.
+
+    Attributes:
+        source_id: The source's name for the image, unique within its split.
+        split: The source's split, such as `train`, `val` or `test`.
+        image: The file, or its bytes where the source has no files.
+        origin: The annotation's file (and row), for messages.
+        boxes: Its instances. A class with difficult ones only is unknown.
+        present: Classes that are present, with or without a box.
+        unknown: Classes that the source leaves open.
+        labelled: False where every class is unknown, as in a test split without labels.
+        size: The (width, height) that the annotation states, if it does.
+        group: Images with one non-empty group stay on one side of any split that we make.
+    """
+
+    source_id: str
+    split: str
+    image: Path | bytes
+    origin: str = ""
+    boxes: tuple[Box, ...] = ()
+    present: tuple[str, ...] = ()
+    unknown: tuple[str, ...] = ()
+    labelled: bool = True
+    size: tuple[int, int] | None = None
+    group: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """What a reader returns. Class names are as typed: conversion merges their spellings.
+
+    Attributes:
+        images: Every image. Iterated once, so a generator will do when `classes` is complete.
+        classes: Every class, in the source's order, or sorted where it has none.
+        findings: The reader's repairs and problems; conversion adds its own and reports them all.
+        files: Every file that the result depends on, to tell when the source has changed.
+    """
+
+    images: Iterable[AnnotatedImage]
+    classes: tuple[str, ...]
+    findings: Findings
+    files: tuple[Path, ...] = ()

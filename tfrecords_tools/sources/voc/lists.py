@@ -1,0 +1,82 @@
+"""The lists in VOC's `ImageSets/Main`: which images make a split, and which hold a class."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.findings import Findings
+from tfrecords_tools.sources.listing import canonical_split
+from tfrecords_tools.sources.text_files import read_text
+
+_CLASS_ROW = re.compile(r"^(.*\S)[ \t]+(-1|0|\+?1)$", re.MULTILINE)
+_USUAL_SPLITS = ("train", "val", "test", "trainval", "default")
+
+
+@dataclasses.dataclass
+class Lists:
+    """The lists of one `ImageSets` folder.
+
+    Attributes:
+        splits: For each split, its ids in order, each with the file that names it.
+        class_splits: The same, as the per-class lists' names and rows imply it.
+        labels: For each class and id, 1 (present), 0 (unknown) or -1 (absent).
+    """
+
+    splits: dict[str, dict[str, Path]] = dataclasses.field(default_factory=dict)
+    class_splits: dict[str, dict[str, Path]] = dataclasses.field(default_factory=dict)
+    labels: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+
+
+def read_lists(paths: list[Path], findings: Findings) -> Lists:
+    """Tells split lists from per-class lists by their rows, and resolves `trainval`."""
+    lists = Lists()
+    known = {*_USUAL_SPLITS, *(canonical_split(path.stem) for path in paths)}
+    for path in paths:
+        try:
+            text = read_text(path)
+        except UserError as error:
+            findings.problems.append(str(error))
+            continue
+        lines = list(filter(None, map(str.strip, text.splitlines())))
+        rows = _CLASS_ROW.findall("\n".join(lines))
+        name, _, suffix = path.stem.rpartition("_")
+        split = canonical_split(path.stem)
+        if name and canonical_split(suffix) in known and (rows or not lines):
+            _add_class(lists, name, canonical_split(suffix), rows, path, findings)
+        elif rows and len(rows) == len(lines) and split not in _USUAL_SPLITS:
+            _add_class(lists, path.stem, "train", rows, path, findings)
+        else:
+            ids = dict.fromkeys(lines, path)
+            if len(ids) < len(lines):
+                findings.repair("list with repeated ids, each read once", path)
+            if ids:
+                lists.splits.setdefault(split, {}).update(ids)
+            continue
+        if len(rows) < len(lines):
+            line = next(line for line in lines if not _CLASS_ROW.match(line))
+            findings.problem(path, f"the row {line[:60]!r} should be an id, then 1, 0 or -1.")
+    for splits in (lists.splits, lists.class_splits):
+        _resolve_sums(splits)
+    return lists
+
+
+def _add_class(
+    lists: Lists, name: str, split: str, rows: list[tuple[str, str]], path: Path, findings: Findings
+) -> None:
+    labels = lists.labels.setdefault(name, {})
+    for image_id, text in rows:
+        value = int(text)
+        if labels.setdefault(image_id, value) != value:
+            findings.problem(path, f"{image_id} has two different labels for {name!r}. Keep one.")
+    if rows:
+        lists.class_splits.setdefault(split, {}).update((row[0], path) for row in rows)
+
+
+def _resolve_sums(splits: dict[str, dict[str, Path]]) -> None:
+    """`trainval` and CVAT's `default` are no splits: what only they name is for training."""
+    for name in ("trainval", "default"):
+        ids = splits.pop(name, {})
+        named = splits.get("train", {}).keys() | splits.get("val", {}).keys()
+        if rest := {image_id: path for image_id, path in ids.items() if image_id not in named}:
+            splits.setdefault("train", {}).update(rest)

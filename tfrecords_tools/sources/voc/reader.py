@@ -1,0 +1,202 @@
+"""PASCAL VOC, as its publishers and as labelling tools write it."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources import listing
+from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
+from tfrecords_tools.sources.findings import Findings
+from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.voc.annotations import Annotation, read_xml
+from tfrecords_tools.sources.voc.lists import Lists, read_lists
+from tfrecords_tools.sources.voc.matching import ImageIndex, match
+
+# Their pictures are masks, with the same stems as the photos.
+_MASK_FOLDERS = frozenset({"segmentationclass", "segmentationobject", "segmentationclassaug"})
+
+
+@dataclasses.dataclass
+class _Tree:
+    """The files that one `ImageSets` folder governs, or that none does."""
+
+    images: list[Path] = dataclasses.field(default_factory=list)
+    xmls: list[Path] = dataclasses.field(default_factory=list)
+    lists: list[Path] = dataclasses.field(default_factory=list)
+
+
+def read(source: Path, options: SourceOptions) -> Dataset:
+    """Reads the folder of a VOC export, or any folder above it."""
+    if not source.is_dir():
+        raise UserError(f"{source}: --format=voc reads a folder or an archive, not a single file.")
+    trees = _find_trees(source)
+    if not any(tree.images for tree in trees):
+        raise UserError(f"{source} has no images. Pass the folder with both images and XML files.")
+    if not any(tree.xmls or tree.lists for tree in trees):
+        raise UserError(f"{source} has no XML files and no ImageSets. Is its --format voc?")
+    findings = Findings()
+    images: list[AnnotatedImage] = []
+    classes: set[str] = set()
+    ids = _ids([image for tree in trees for image in tree.images], source)
+    for tree in trees:
+        lists = read_lists(tree.lists, findings)
+        classes.update(lists.labels)
+        images += _read_tree(tree, lists, source, ids, findings)
+    for image in images:
+        classes.update(image.present, image.unknown, (box.label for box in image.boxes))
+    if not images and not findings.problems:
+        raise UserError(
+            f"No image in {source} has a VOC XML file of its name, or a label in a list."
+        )
+    files = tuple(path for tree in trees for path in (*tree.images, *tree.xmls, *tree.lists))
+    return Dataset(images, tuple(sorted(classes)), findings, files)
+
+
+def _find_trees(source: Path) -> list[_Tree]:
+    depth = len(source.parts)
+    by_folder = collections.defaultdict(list)
+    for path in listing.walk(source):
+        by_folder[path.parts[depth:-1]].append(path)
+    trees: dict[tuple[str, ...], _Tree] = collections.defaultdict(_Tree)
+    for folder, paths in by_folder.items():
+        names = [name.lower() for name in folder]
+        if names[-2:] == ["imagesets", "main"] or names[-1:] == ["imagesets"]:
+            root = folder[: names.index("imagesets")]
+            trees[root].lists += [path for path in paths if path.suffix.lower() == ".txt"]
+    years = sorted({root[-1] for root in trees if root and re.fullmatch(r"VOC\d{4}", root[-1])})
+    if len(years) > 1:
+        raise UserError(f"{source} holds {' and '.join(years)}. Pass one of them as --source.")
+    roots = sorted(trees, key=len, reverse=True)
+    for folder, paths in by_folder.items():
+        if _MASK_FOLDERS.isdisjoint(name.lower() for name in folder):
+            tree = trees[next((root for root in roots if folder[: len(root)] == root), ())]
+            tree.images += filter(listing.is_image, paths)
+            tree.xmls += [path for path in paths if path.suffix.lower() == ".xml"]
+    return list(trees.values())
+
+
+def _ids(images: list[Path], source: Path) -> dict[Path, str]:
+    """Each image's stem, or its path in the source where another image has that stem."""
+    stems = [image.stem for image in images]
+    counts = collections.Counter(stems)
+    return {
+        image: stem if counts[stem] == 1 else image.relative_to(source).as_posix()
+        for image, stem in zip(images, stems, strict=True)
+    }
+
+
+def _read_tree(
+    tree: _Tree, lists: Lists, source: Path, ids: dict[Path, str], findings: Findings
+) -> Iterator[AnnotatedImage]:
+    index = ImageIndex(tree.images)
+    annotations = _read_xmls(tree.xmls, index, findings)
+    xml_of = match({xml: found.filename for xml, found in annotations.items()}, index, findings)
+    splits = lists.splits or ({} if annotations else lists.class_splits)
+    if splits:
+        members = list(_listed(splits, index, tree, xml_of, findings))
+    else:
+        members = _by_folder([image for image in tree.images if image in xml_of], source)
+    withheld = _withheld_splits(lists)
+    used = set()
+    for split, listed_id, path in members:
+        xml = xml_of.get(path)
+        rows = {name: labels.get(listed_id) for name, labels in lists.labels.items()}
+        if split in withheld or (not xml and split == "test" and not any(rows.values())):
+            findings.repair("image without labels, every class unknown", path)
+            yield AnnotatedImage(ids[path], split, path, labelled=False)
+        elif xml:
+            if _disagree(annotations[xml], rows):
+                findings.repair("per-class list that disagrees, the XML used", xml)
+            yield _from_xml(ids[path], split, path, xml, annotations[xml])
+        elif any(value is not None for value in rows.values()):
+            present = tuple(name for name, value in rows.items() if value == 1)
+            unknown = tuple(name for name, value in rows.items() if not value)
+            yield AnnotatedImage(ids[path], split, path, present=present, unknown=unknown)
+        else:
+            continue
+        used.add(path)
+    for path in tree.images:
+        if path in used:
+            continue
+        if path in xml_of:
+            findings.repair("XML in no list left out", xml_of[path])
+        else:
+            findings.repair("image without XML left out", path)
+
+
+def _read_xmls(paths: list[Path], index: ImageIndex, findings: Findings) -> dict[Path, Annotation]:
+    annotations = {}
+    for path in paths:
+        if annotation := read_xml(path, findings):
+            annotations[path] = annotation
+        elif index.named(path.stem):
+            findings.problem(path, "it is not VOC XML, whose outermost tag is <annotation>.")
+        else:
+            findings.repair("XML of another kind left out", path)
+    return annotations
+
+
+def _listed(
+    splits: dict[str, dict[str, Path]],
+    index: ImageIndex,
+    tree: _Tree,
+    xml_of: dict[Path, Path],
+    findings: Findings,
+) -> Iterator[tuple[str, str, Path]]:
+    """Yields the split, the id and the image of each line. An id is an image's or an XML's name."""
+    xml_stems = {xml.stem for xml in tree.xmls}
+    image_of = {xml.stem: image for image, xml in xml_of.items()}
+    for split, lines in splits.items():
+        seen = set()
+        for line, list_path in lines.items():
+            found = index.listed(line) or ([image_of[line]] if line in image_of else [])
+            if len(found) > 1:
+                found = [image for image in found if image in xml_of] or found
+            if len(found) > 1:
+                cause = f"{line!r} fits {found[0]} and {found[1]}. Add its folder or extension."
+                findings.problem(list_path, cause)
+            elif found and found[0] not in seen:
+                seen.add(found[0])
+                yield split, line, found[0]
+            elif not found and line not in xml_stems:  # An XML without its image is counted.
+                cause = (
+                    f"it names {line[:200]!r}, and there is no such image. Add it, or cut the line."
+                )
+                findings.problem(list_path, cause)
+
+
+def _by_folder(images: list[Path], source: Path) -> list[tuple[str, str, Path]]:
+    """Without lists, all is `train`, unless the folders are named after splits."""
+    depth = len(source.parts)
+    splits = []
+    for image in images:
+        names = map(listing.canonical_split, image.parts[depth:-1])
+        splits.append(next((name for name in names if name in ("train", "val", "test")), ""))
+    if not all(splits) and len(set(splits) - {""}) < 2:  # One such name may be chance.
+        splits = [""] * len(images)
+    return [
+        (split or "train", image.stem, image) for split, image in zip(splits, images, strict=True)
+    ]
+
+
+def _withheld_splits(lists: Lists) -> set[str]:
+    """A test split whose per-class lists hold nothing but 0 has no labels, whatever XML it has."""
+    ids = lists.class_splits.get("test", {})
+    says = any(labels.get(image_id) for labels in lists.labels.values() for image_id in ids)
+    return {"test"} if ids and not says else set()
+
+
+def _disagree(annotation: Annotation, rows: dict[str, int | None]) -> bool:
+    present = {*annotation.present, *(box.label for box in annotation.boxes if not box.difficult)}
+    return any((value == 1) != (name in present) for name, value in rows.items() if value)
+
+
+def _from_xml(
+    source_id: str, split: str, path: Path, xml: Path, said: Annotation
+) -> AnnotatedImage:
+    return AnnotatedImage(
+        source_id, split, path, str(xml), said.boxes, said.present, said.unknown, size=said.size
+    )

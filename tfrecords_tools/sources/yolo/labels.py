@@ -1,0 +1,62 @@
+"""The lines of a YOLO label file."""
+
+import math
+import re
+from pathlib import Path
+
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.annotated import Box
+from tfrecords_tools.sources.findings import Findings
+from tfrecords_tools.sources.text_files import read_lines
+from tfrecords_tools.sources.yolo.config import Config
+
+_LARGEST_FRACTION = 2  # A box may overhang its image, but numbers past this are pixels.
+
+
+def read_boxes(path: Path, config: Config, findings: Findings) -> tuple[Box, ...]:
+    """The file's boxes, in fractions of the image. A polygon gives its bounding box."""
+    try:
+        lines = [(number, line) for number, line in read_lines(path) if line[0] != "#"]
+    except UserError as error:
+        findings.problems.append(str(error))
+        return ()
+    if not lines:
+        findings.repair("empty label file, every class absent", path)
+    boxes = (_box(line, f"{path}, line {number}", config, findings) for number, line in lines)
+    return tuple(box for box in boxes if box)
+
+
+def _box(line: str, where: str, config: Config, findings: Findings) -> Box | None:
+    index, *values = _numbers(line) or [math.nan]
+    is_box = len(values) in (4, 5) or (config.keypoints and len(values) > 4)
+    is_polygon = len(values) >= 6 and len(values) % 2 == 0
+    if not (is_box or is_polygon):
+        cause = "is neither `class x_centre y_centre width height` nor a class and a polygon."
+        findings.problem(where, f"{line[:80]!r} {cause}")
+        return None
+    if index not in config.names:
+        findings.problem(where, f"the class {index:g} is not in {config.path}, which starts at 0.")
+        return None
+    if max(map(abs, values[:4] if is_box else values)) > _LARGEST_FRACTION:
+        findings.problem(where, "these look like pixels. Divide them by the image's size.")
+        return None
+    if is_box:
+        x, y, width, height, *rest = values
+        if rest:
+            findings.repair("score or keypoints after a box, left out", where)
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    else:
+        findings.repair("polygon read as its bounding box", where)
+        corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+    return Box(config.names[int(index)], *corners, relative=True)
+
+
+def _numbers(line: str) -> list[float] | None:
+    """The line's numbers. Commas between spaces are decimal ones; without spaces they separate."""
+    fields = re.split(r"[,;]?\s+|;", line)
+    fields = line.split(",") if len(fields) == 1 else [f.replace(",", ".") for f in fields]
+    try:
+        numbers = list(map(float, fields))
+    except ValueError:
+        return None
+    return numbers if all(map(math.isfinite, numbers)) else None
