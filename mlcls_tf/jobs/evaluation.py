@@ -9,7 +9,7 @@ import numpy as np
 from mlcls_tf.data.splits import VALIDATION, default_eval_split
 from mlcls_tf.encoders.feature_cache import FeatureCache
 from mlcls_tf.jobs.config import EvaluateConfig, model_path, split_names
-from mlcls_tf.metrics.results import Scored, describe, write_results
+from mlcls_tf.metrics.results import About, Scored, describe, write_results
 from mlcls_tf.model.model_folder import StoredModel, check_no_links
 from mlcls_tf.model.network import Network
 from mlcls_tf.model.scorer import Scorer
@@ -96,8 +96,12 @@ def evaluate_split(
         scored,
         model.decisions,
         model.output,
-        cross_fit=cross_fit,
-        note=note,
+        about=About(
+            f"the split {split} of {records.path}",
+            "validation" if cross_fit else "test",
+            cross_fit,
+            note,
+        ),
         picture=lambda row: open_upright(examples.image(row), 640),
         maps=scorer.maps,
     )

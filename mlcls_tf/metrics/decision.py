@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from mlcls_tf.metrics.calibration import fit_calibration, sigmoid
-from mlcls_tf.metrics.histogram import Histogram
+from mlcls_tf.metrics.histogram import Histogram, positive_shares
 from mlcls_tf.metrics.measures import columns, precision_recall, top_labels
 from mlcls_tf.metrics.thresholds import fit_thresholds
 from tfrecords_tools.base.errors import UserError
-from tfrecords_tools.records.states import ABSENT, PRESENT
 
 NEVER = 2.0  # A threshold that no score reaches, and that JSON can hold.
 CROSS_FIT_FOLDS = 5
@@ -41,16 +40,21 @@ class Decision:
         return cls(np.ones(classes), np.zeros(classes), np.full(classes, 0.5))
 
     @classmethod
-    def fit(cls, logits: np.ndarray, states: np.ndarray) -> "Decision":
+    def fit(
+        cls, logits: np.ndarray, states: np.ndarray, chances: np.ndarray | None = None
+    ) -> "Decision":
         """Fits on logits [N, C] of images that the weights did not train on, for macro F1.
 
         States [N, C] without both a positive and a negative teach nothing, and give `plain`.
+        With `chances` [N, C], a cell counts as that share of a positive and the rest of a
+        negative, whatever its state. Where its chance is NaN, its state stands.
         """
-        if not ((states == PRESENT).any() and (states == ABSENT).any()):
+        shares = positive_shares(states, chances)
+        if not ((shares > 0).any() and (shares < 1).any()):
             return cls.plain(states.shape[1])
         if np.isnan(logits.min()):
             raise UserError("The model's scores are NaN. Train again with a lower learning rate.")
-        histogram = Histogram.of(logits, states)
+        histogram = Histogram.of(logits, shares)
         slope, bias = fit_calibration(histogram)
         return cls(slope, bias, sigmoid(slope * fit_thresholds(histogram, slope) + bias))
 

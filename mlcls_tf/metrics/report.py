@@ -28,7 +28,7 @@ def render(
     verdicts: Verdicts,
     summary: dict[str, Any],
     picture: Callable[[int], Image.Image],
-    maps: Callable[[list[int]], np.ndarray],
+    maps: Callable[[list[int]], np.ndarray] | None,
 ) -> str:
     """The page for `summary`, the content of metrics.json. See `results.write_results`."""
     states, scores = scored.states, verdicts.fair_scores
@@ -85,10 +85,10 @@ def _cards(
     shown: list[mistakes.Mistake],
     scored: Scored,
     picture: Callable[[int], Image.Image],
-    maps: Callable[[list[int]], np.ndarray],
+    maps: Callable[[list[int]], np.ndarray] | None,
 ) -> list[dict[str, Any]]:
     rows = sorted({mistake.row for mistake in shown})
-    heat = dict(zip(rows, maps(rows), strict=True)) if rows else {}
+    heat = dict(zip(rows, maps(rows), strict=True)) if rows and maps else {}
     pictures = {row: _small(picture(row)) for row in rows}
     return [
         {
@@ -96,6 +96,8 @@ def _cards(
             "picture": _data_url(pictures[mistake.row]),
             "map": _data_url(
                 overlay(pictures[mistake.row], heat[mistake.row][..., mistake.column])
+                if heat
+                else pictures[mistake.row]
             ),
             "labels": list(compress(scored.classes, scored.states[mistake.row] == PRESENT)),
         }

@@ -13,11 +13,11 @@ from PIL import Image
 
 from mlcls_tf.metrics import report, voc_results
 from mlcls_tf.metrics.decision import Decision
-from mlcls_tf.metrics.scored import Scored
+from mlcls_tf.metrics.scored import About, Scored
 from mlcls_tf.metrics.summary import MODEL_NAMES, Verdicts, summarise
 from tfrecords_tools.base import files, text
 
-__all__ = ["Scored", "describe", "write_results"]
+__all__ = ["About", "Scored", "describe", "write_results"]
 
 
 def write_results(
@@ -26,10 +26,9 @@ def write_results(
     decisions: dict[str, Decision],
     output: str,
     *,
-    cross_fit: bool,
-    note: str,
+    about: About,
     picture: Callable[[int], Image.Image],
-    maps: Callable[[list[int]], np.ndarray],
+    maps: Callable[[list[int]], np.ndarray] | None,
 ) -> dict[str, Any]:
     """Writes scores.csv, metrics.json and report.html, and returns the content of the second.
 
@@ -40,14 +39,14 @@ def write_results(
         scored: The split and the model's logits.
         decisions: One for each key of `scored.logits`.
         output: The key that the model ships.
-        cross_fit: These images fitted `decisions`, so the figures that depend on a threshold or
-            on the calibration are cross-fitted.
-        note: A sentence on where the scores come from.
+        about: Where these images come from.
         picture: Gives a row's upright image.
         maps: Gives the rows' maps, [len(rows), H, W, C] from 0 to 1. Called at most once.
     """
+    cross_fit, note = about.cross_fit, about.note
     verdicts = Verdicts.of(scored.logits[output], scored.states, decisions[output], cross_fit)
     summary = summarise(scored, decisions, output, verdicts, cross_fit=cross_fit, note=note)
+    summary |= {"subject": about.subject, "role": about.role, "caveat": about.caveat}
     _write_scores(folder / "scores.csv", scored, verdicts.scores)
     if not summary["labelled"] and set(scored.classes) == voc_results.VOC_CLASSES:
         summary["archive"] = voc_results.ARCHIVE_NAME

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -31,3 +32,33 @@ class Scored:
     rnn_labels: np.ndarray | None
     rnn_scores: np.ndarray | None
     peaks: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class About:
+    """Where the N images of an evaluation come from, and what that means for its figures.
+
+    Attributes:
+        subject: A phrase for what was scored, such as "the split test of /data/birds".
+        role: What these images are to the model. Labels are doubted only outside a test.
+        cross_fit: Whether these images fitted the thresholds and the calibration. If so, each
+            image is judged by a fit on the others.
+        note: A sentence on where the scores come from.
+        shared: bool [N], the images that are copies, near copies or group mates of images that
+            trained the weights. The figures are then given without them too.
+        families: int [N], equal for images that are near copies of each other. A family counts
+            as one image in the intervals, and stays together in cross-fitting.
+        caveat: A sentence on what these figures cannot tell.
+        chances: float [N, C], the chance that each class is truly present, where tags are known
+            to be missing; NaN where the label stands. It ranks the doubts, and cross-fitting
+            fits on it.
+    """
+
+    subject: str
+    role: Literal["validation", "training", "test"]
+    cross_fit: bool = False
+    note: str = ""
+    shared: np.ndarray | None = None
+    families: np.ndarray | None = None
+    caveat: str = ""
+    chances: np.ndarray | None = None

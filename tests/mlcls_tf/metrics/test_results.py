@@ -16,7 +16,7 @@ import sklearn.metrics
 from PIL import Image
 
 from mlcls_tf.metrics.decision import Decision, cross_fitted
-from mlcls_tf.metrics.results import Scored, describe, write_results
+from mlcls_tf.metrics.results import About, Scored, describe, write_results
 from mlcls_tf.metrics.voc_results import VOC_CLASSES
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
@@ -54,8 +54,7 @@ def write(folder, scored, output="cnn", cross_fit=False, asked=None):
         scored,
         {key: Decision.fit(logits, scored.states) for key, logits in scored.logits.items()},
         output,
-        cross_fit=cross_fit,
-        note="From <i>generated</i> logits.",
+        about=About("generated images", "validation", cross_fit, "From <i>generated</i> logits."),
         picture=lambda row: Image.new("RGB", (40, 30), (row % 256, 90, 90)),
         maps=maps,
     )
