@@ -23,5 +23,9 @@ def main(config: EvaluateConfig) -> None:
     evaluate(config)
 
 
-if __name__ == "__main__":
+def run() -> None:
     cli.run(EvaluateConfig, main)
+
+
+if __name__ == "__main__":
+    run()

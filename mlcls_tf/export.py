@@ -35,5 +35,9 @@ def main(config: ExportConfig) -> None:
     print(f"Exported: {output}")
 
 
-if __name__ == "__main__":
+def run() -> None:
     cli.run(ExportConfig, main)
+
+
+if __name__ == "__main__":
+    run()

@@ -64,5 +64,9 @@ def _find_photos(arguments: list[str], heatmaps_dir: Path | None) -> list[Path]:
     return list(dict.fromkeys(photos))
 
 
-if __name__ == "__main__":
+def run() -> None:
     cli.run(PredictConfig, main, takes_arguments=True)
+
+
+if __name__ == "__main__":
+    run()

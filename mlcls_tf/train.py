@@ -38,5 +38,9 @@ def main(config: TrainConfig) -> None:
     train(config)
 
 
-if __name__ == "__main__":
+def run() -> None:
     cli.run(TrainConfig, main, argv=flagfiles.locate(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    run()

@@ -13,5 +13,9 @@ def main(options: SourceOptions) -> None:
     ensure_records(options)
 
 
-if __name__ == "__main__":
+def run() -> None:
     cli.run(SourceOptions, main)
+
+
+if __name__ == "__main__":
+    run()

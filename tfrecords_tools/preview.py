@@ -39,5 +39,9 @@ def main(options: PreviewOptions) -> None:
     print(f"Preview of {len(shown)} of the {len(examples):,} images in {split}: {output}")
 
 
-if __name__ == "__main__":
+def run() -> None:
     cli.run(PreviewOptions, main)
+
+
+if __name__ == "__main__":
+    run()

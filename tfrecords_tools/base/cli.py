@@ -1,17 +1,20 @@
 """Runs a binary: absl flags from a frozen dataclass, and one message for a user's mistake."""
 
 import dataclasses
+import difflib
+import numbers
 import os
 import signal
 import sys
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from absl import flags
 
+from tfrecords_tools.base import usage
 from tfrecords_tools.base.errors import UserError
 
 Options = TypeVar("Options")
@@ -22,11 +25,29 @@ _DEFINERS: dict[type, Callable[..., Any]] = {
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
 }
+# What a keyword argument may be for each type of flag, and the words for that in an error.
+_ACCEPTED: dict[type, tuple[Any, str]] = {
+    bool: (bool, "True or False"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str | os.PathLike, "a string or a path"),
+}
 
 
-def flag(default: Any, help: str, *, choices: Sequence[str] = ()) -> Any:
-    """A dataclass field that is also a flag, so its name, default and help stand in one place."""
-    return dataclasses.field(default=default, metadata={"help": help, "choices": tuple(choices)})
+def flag(
+    default: Any, help: str, *, choices: Sequence[str] = (), group: str = "", commas: bool = False
+) -> Any:
+    """A dataclass field that is also a flag, so its name, default and help stand in one place.
+
+    Args:
+        default: The value when the flag is not given.
+        help: What --help says about it.
+        choices: The only values allowed, if there is such a list.
+        group: The heading that --help lists it under. "Start here" comes first.
+        commas: Whether it is a comma-separated string, which Python callers may give as a list.
+    """
+    metadata = {"help": help, "choices": tuple(choices), "group": group, "commas": commas}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def parse(options_type: type[Options], argv: Sequence[str]) -> tuple[Options, list[str]]:
@@ -37,6 +58,25 @@ def parse(options_type: type[Options], argv: Sequence[str]) -> tuple[Options, li
     except flags.Error as error:
         raise UserError(f"{error}\nSee --help.") from error
     return options_type(**values.flag_values_dict()), arguments
+
+
+def as_argv(options_type: Any, keywords: Mapping[str, object]) -> list[str]:
+    """The command line that Python keyword arguments stand for, to pass to `parse`.
+
+    A value of None counts as not given. Other keywords override `flagfile`, in any order.
+    """
+    kinds = {"flagfile": str, **_kinds(options_type)}
+    listed = {field.name for field in dataclasses.fields(options_type) if field.metadata["commas"]}
+    argv = []
+    for name, value in sorted(keywords.items(), key=lambda item: item[0] != "flagfile"):
+        if name not in kinds:
+            close = ", ".join(difflib.get_close_matches(name, kinds))
+            raise UserError(f"Unknown flag {name!r}." + f" Did you mean: {close}?" * bool(close))
+        if name in listed and isinstance(value, list | tuple):
+            argv.append(f"--{name}={_joined(name, value)}")
+        elif value is not None:
+            argv.append(f"--{name}={_as_text(name, kinds[name], value)}")
+    return argv
 
 
 def run(
@@ -52,10 +92,10 @@ def run(
     """
     argv = sys.argv[1:] if argv is None else argv
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
-        print(sys.modules[main.__module__].__doc__, _define(options_type).get_help(), sep="\n")
+        print(usage.page(sys.modules[main.__module__].__doc__ or "", options_type))
         sys.exit(0)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Unwinding, where the default is to die at once, removes half-written files.
+    # By default SIGTERM ends the process at once. Raising lets half-written files be removed.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         options, arguments = parse(options_type, argv)
@@ -78,17 +118,37 @@ def path_of(value: str) -> Path:
     return Path(value).expanduser()
 
 
-def _define(options_type: Any) -> flags.FlagValues:
-    values = flags.FlagValues()
+def _kinds(options_type: Any) -> dict[str, type]:
+    """The type of each flag, without the `| None` of one that may be unset."""
     hints = typing.get_type_hints(options_type)
+    kinds = {field.name: hints[field.name] for field in dataclasses.fields(options_type)}
+    return {
+        name: typing.get_args(kind)[0] if isinstance(kind, types.UnionType) else kind
+        for name, kind in kinds.items()
+    }
+
+
+def _define(options_type: Any) -> flags.FlagValues:
+    values, kinds = flags.FlagValues(), _kinds(options_type)
     for field in dataclasses.fields(options_type):
-        kind = hints[field.name]
-        if isinstance(kind, types.UnionType):
-            kind = typing.get_args(kind)[0]
         help, choices = field.metadata["help"], field.metadata["choices"]
         where: dict[str, Any] = {"flag_values": values, "module_name": "Flags"}
         if choices:
             flags.DEFINE_enum(field.name, typing.cast(Any, field.default), choices, help, **where)
         else:
-            _DEFINERS[kind](field.name, field.default, help, **where)
+            _DEFINERS[kinds[field.name]](field.name, field.default, help, **where)
     return values
+
+
+def _as_text(name: str, kind: type, value: object) -> str:
+    accepted, description = _ACCEPTED[kind]
+    if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        raise UserError(f"{name}={value!r} must be {description}.")
+    return os.fsdecode(value) if kind is str else str(kind(value))
+
+
+def _joined(name: str, items: Sequence[object]) -> str:
+    for item in items:
+        if not isinstance(item, str) or "," in item:
+            raise UserError(f"Each item of {name} must be a string without a comma, not {item!r}.")
+    return ",".join(map(str, items))
