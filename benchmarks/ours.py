@@ -39,7 +39,7 @@ def vgg(records_dir: str, size: int, stride: int, batch: int, repeats: int) -> l
     plan = Plan("train", records.examples("train"), rows, rows)
     shape = Architecture("dilated_vgg16", size, len(records.classes), stride, dropout=0.3)
     with cluster.strategy.scope():
-        network = Network(shape, choose_runtime(shape.trunk))
+        network = Network(shape, choose_runtime())
     objective = objectives.whole(TrainConfig(), network, plan)
     loop, ends = Loop(cluster, objective, Optimization("adamw", 1e-5, 0.01), 0), []
     with tempfile.TemporaryDirectory() as folder:

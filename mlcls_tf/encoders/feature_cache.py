@@ -20,6 +20,7 @@ from mlcls_tf.data import pixels, preprocessing
 from mlcls_tf.data.inference import Inference, Loader, Tensors
 from mlcls_tf.model.network import Network
 from mlcls_tf.runtime.cluster import Cluster
+from mlcls_tf.runtime.progress import progress_bar
 from tfrecords_tools.base import files
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.reading import Examples
@@ -61,10 +62,13 @@ class FeatureCache:
             features = tf.cast(trunk(batch["inputs"])[0], tf.float32)
             return {"features": tf.saturate_cast(features, tf.float16)}
 
-        extract = Inference(cluster, load, in_float16, 8)
-        for batch in extract.batches(missing, label):
-            for (row, view), features in zip(batch["keys"], batch["features"], strict=True):
-                _write(self._path(examples, row, view), features.tobytes())
+        extract = Inference(cluster, load, in_float16, 8, self._network.architecture.image_size**2)
+        with progress_bar(
+            label, len(missing), "images", show=bool(label) and cluster.is_chief
+        ) as bar:
+            for batch in extract.batches(missing, bar.update):
+                for (row, view), features in zip(batch["keys"], batch["features"], strict=True):
+                    _write(self._path(examples, row, view), features.tobytes())
         cluster.wait()
         self._remove_litter()
         return len(missing)

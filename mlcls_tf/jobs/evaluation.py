@@ -72,7 +72,7 @@ def evaluate_split(
     if cache:
         cache.fill(examples, 1, cluster, f"{split} features")
     scorer = Scorer(network, cluster, examples, cache)
-    scores = model.history if is_ours else scorer.scores(np.arange(len(examples)), split)
+    scores = model.history if is_ours else scorer.scores(np.arange(len(examples)))
     if not cluster.is_chief:
         return {}
     cross_fit = stored is not None or model.fitted.issuperset(examples.digests)

@@ -197,7 +197,9 @@ def _first_network(
         architecture, initialise = pretrained.resolve(architecture, config.vgg_weights)
     keras.utils.set_random_seed(config.seed)
     with cluster.strategy.scope():
-        network = Network(architecture, choose_runtime(architecture.trunk, config.precision))
+        network = Network(
+            architecture, choose_runtime(config.precision, architecture.trunk != "light_cnn")
+        )
     if parent:
         warm_start.copy_trunk(parent, network)
     else:

@@ -168,7 +168,8 @@ class StoredModel:
 
     def network(self, runtime: Runtime | None = None) -> Network:
         """The trained network; by default, built to run fastest here."""
-        network = Network(self.architecture, runtime or choose_runtime(self.architecture.trunk))
+        runtime = runtime or choose_runtime("auto", self.architecture.trunk != "light_cnn")
+        network = Network(self.architecture, runtime)
         stored = self.weights()
         for name, weight in network.named_weights().items():
             if name not in stored or stored[name].shape != tuple(weight.shape):

@@ -55,7 +55,7 @@ class Scorer:
             return {"mean": tf.reduce_mean(tokens, 1), "mean_square": tf.reduce_mean(tokens**2, 1)}
 
         self.scores, self.logits, self.embeddings, self.moments = (
-            Inference(cluster, load, function, batch=32 if cache else 16)
+            Inference(cluster, load, function, 32 if cache else 16, size**2)
             for function in (
                 scores,
                 logits,

@@ -1,6 +1,7 @@
 """The devices and machines that share a job."""
 
 import contextlib
+import hashlib
 import json
 import os
 import signal
@@ -65,6 +66,23 @@ class Cluster:
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any worker holds it."""
         return [bool(held.any()) for held in self.gather(np.array([flags], bool)).T]
+
+    def require_same(self, what: str, digest: str) -> None:
+        """Raises `UserError` on every worker unless all pass the same `digest`. Each must call it.
+
+        Args:
+            what: What the digest stands for, to follow "do not have the same", such as "records".
+            digest: Any text that is equal where that thing is.
+        """
+        hashed = hashlib.sha256(digest.encode(errors="surrogatepass")).digest()
+        hashes = self.gather(np.frombuffer(hashed, np.uint8)[None])
+        if others := np.flatnonzero((hashes != hashes[0]).any(axis=1)).tolist():
+            differ = "worker {} differs" if len(others) == 1 else "workers {} differ"
+            raise UserError(
+                f"The workers do not have the same {what}: "
+                f"{differ.format(', '.join(map(str, others)))} from the chief, counting the chief "
+                "as worker 0. Run the same command on the same files on every worker."
+            )
 
     def wait(self) -> None:
         """Returns when every worker has got here."""

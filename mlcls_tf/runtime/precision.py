@@ -6,8 +6,6 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from mlcls_tf.runtime import allocator
-
 
 @dataclasses.dataclass(frozen=True)
 class Runtime:
@@ -28,23 +26,23 @@ class Runtime:
     unroll: bool = False
 
 
-def choose_runtime(trunk: str, precision: str = "auto") -> Runtime:
-    """The fastest way to run a kind of trunk here; `precision` may name a dtype to use instead.
+def choose_runtime(precision: str = "auto", gains_from_16_bits: bool = True) -> Runtime:
+    """The fastest way to run a network here. Call it in the scope of the strategy that runs it.
 
-    Call it in the scope of the strategy that will run the network.
+    Args:
+        precision: `auto`, or the dtype to compute in.
+        gains_from_16_bits: False for a network too small to run faster in bfloat16 on a CPU.
     """
     gpus = tf.config.get_visible_devices("GPU")
     onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS")
     has_bfloat16 = onednn != "0" and _processor_has("avx512_bf16")
-    if not gpus:
-        allocator.keep_freed_memory()
     if precision == "auto":
         if gpus:
             details = map(tf.config.experimental.get_device_details, gpus)
             oldest = min(each.get("compute_capability", (0, 0))[0] for each in details)
             precision = "bfloat16" if oldest >= 8 else "float16" if oldest == 7 else "float32"
-        else:  # Without its instructions bfloat16 is far slower; the light CNN has little to gain.
-            precision = "bfloat16" if has_bfloat16 and trunk != "light_cnn" else "float32"
+        else:  # On a processor without instructions for it, bfloat16 is far slower than float32.
+            precision = "bfloat16" if has_bfloat16 and gains_from_16_bits else "float32"
     policy = precision if precision == "float32" else f"mixed_{precision}"
     if gpus:
         return Runtime(policy)

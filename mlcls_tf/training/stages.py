@@ -95,7 +95,7 @@ class Stages:
         for stage, (loop, epochs, scorer) in self._loops.items():
             name = stage if fold is None else f"fold{fold}_{stage}"
             if stage == "annotator":
-                self._embeddings[rows] = self.scorer.embeddings(rows, "embeddings")["embedding"]
+                self._embeddings[rows] = self.scorer.embeddings(rows)["embedding"]
                 lineage.update(str(config.second_size or "").encode())
             # A stage starts afresh if its images change, or an earlier stage has gone on.
             checkpoints = Checkpoints(self._run.checkpoints / name, lineage.hexdigest()[:8])

@@ -35,7 +35,7 @@ def fit_and_validate(
         warm_start()
     stages.fit(plan.train)
     if not parts:
-        return stages.scorer.scores(plan.validation, "validation")
+        return stages.scorer.scores(plan.validation)
     order = np.argsort(np.concatenate(plan.folds))
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 

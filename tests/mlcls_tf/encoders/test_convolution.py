@@ -74,7 +74,7 @@ def test_dilated_gradients_without_onednn():
 import tensorflow as tf
 from mlcls_tf.encoders.convolution import Conv3x3
 from mlcls_tf.runtime.precision import choose_runtime
-runtime = choose_runtime("dilated_vgg16")
+runtime = choose_runtime()
 images, layer = tf.Variable(tf.ones([1, 3, 3, 1])), Conv3x3(1, 2, runtime, "conv")
 layer(images)
 kernel = layer.kernel

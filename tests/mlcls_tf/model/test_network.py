@@ -55,7 +55,7 @@ def test_every_runtime_gives_the_same_answer(trunk):
 
 @pytest.mark.parametrize("trunk", ARCHITECTURES)
 def test_a_replica_without_images_has_no_gradient(trunk):
-    runtime = dataclasses.replace(choose_runtime(trunk), least_batch=1)
+    runtime = dataclasses.replace(choose_runtime("auto", trunk != "light_cnn"), least_batch=1)
     model = Network(ARCHITECTURES[trunk], runtime).classifier
 
     @tf.function(input_signature=[tf.TensorSpec([None, 32, 32, 3])])
@@ -156,4 +156,4 @@ def test_precision_follows_the_gpu(monkeypatch, capability, policy):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
     details = {"compute_capability": (capability, 0)}
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda device: details)
-    assert choose_runtime("dilated_vgg16") == Runtime(policy, cpu_kernels=False)
+    assert choose_runtime() == Runtime(policy, cpu_kernels=False)

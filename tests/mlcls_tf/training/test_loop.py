@@ -70,7 +70,7 @@ def weights_after(cluster, rows, batch_size, scale_loss):
     rng = np.random.default_rng(0)
     keras.utils.set_random_seed(0)
     with cluster.strategy.scope():
-        model = Network(Architecture("light_cnn", 32, 2), choose_runtime("light_cnn")).classifier
+        model = Network(Architecture("light_cnn", 32, 2), choose_runtime("float32")).classifier
     before = model.get_weights()
 
     def losses(batch):
