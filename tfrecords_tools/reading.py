@@ -75,6 +75,11 @@ class Records:
         path: The folder.
         classes: The names, in the order of every class axis.
         splits: The number of images in each split.
+        descriptions: The description that `--classes` gave, for each class that has one.
+        format: The format that the source was read in, or `rows` for rows given in Python.
+        source: The source's absolute path, or its name where it has no path.
+        explicit_absence: Whether the source states that classes are absent, as 0/1 columns do.
+            Otherwise a class is absent only because the image was not tagged with it.
     """
 
     def __init__(self, path: Path | str) -> None:
@@ -82,6 +87,10 @@ class Records:
         self._manifest = manifest.load(self.path)
         self._manifest.check_shards(self.path)
         self.classes = self._manifest.classes
+        self.descriptions = self._manifest.descriptions
+        self.format = self._manifest.format
+        self.source = self._manifest.source
+        self.explicit_absence = self._manifest.explicit_absence
         self.splits = {
             split: sum(entry.records for entry in entries)
             for split, entries in self._manifest.splits.items()

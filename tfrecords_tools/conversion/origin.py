@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import importlib
 import os
 import re
 import shutil
@@ -12,48 +11,46 @@ from pathlib import Path
 from tfrecords_tools.base import cli, files
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.conversion import archives, downloads
+from tfrecords_tools.records import manifest
 from tfrecords_tools.sources import listing
-from tfrecords_tools.sources.annotated import Dataset
-from tfrecords_tools.sources.options import FORMATS, SourceOptions
+from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
+from tfrecords_tools.sources.class_list import read_classes
+from tfrecords_tools.sources.formats import FORMATS, reader_of
+from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.recognition import recognise
 
-# Modules of `sources`, imported on use: some are slow to load.
-_READERS = {
-    "voc": "voc.reader",
-    "iaprtc12": "iaprtc12",
-    "coco": "coco",
-    "yolo": "yolo.reader",
-    "csv": "tables.reader",
-    "folders": "folders",
-    "tfds": "tfds",
-    "demo": "demo",
-}
+# Raise this when a fix makes the same files give other records, so that old ones are made again.
+READERS_REVISION = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """A source's identity.
+    """A source, and how the user wants it read.
 
     Attributes:
-        format: One of FORMATS.
-        source: An absolute path, or the name of a benchmark, a tfds dataset or the demo.
+        source: An absolute path, or the name of a benchmark, a tfds dataset, rows or the demo.
+        format: One of FORMATS, or None to recognise it.
+        classes: The classes that the user names, each with its description.
+        ignore_labels: Whether only the photos are wanted.
     """
 
-    format: str
     source: str
+    format: str | None
+    classes: dict[str, str]
+    ignore_labels: bool = False
 
     @classmethod
     def of(cls, options: SourceOptions) -> "Origin":
         """The source that `options` name. It need not exist."""
+        classes = read_classes(options.classes)
         if options.source:
-            if options.format is None:
-                raise UserError(f"--source needs --format, one of: {', '.join(FORMATS)}.")
             if options.format == "demo":
-                raise UserError("--format=demo makes its own pictures. Give --source's --format.")
+                raise UserError("--format=demo makes its own pictures. Leave it or --source out.")
             path = cli.path_of(options.source)
             is_name = options.format == "tfds" and not path.exists()
-            return cls(options.format, options.source if is_name else str(path.resolve()))
+            return cls(options.source if is_name else str(path.resolve()), options.format, classes)
         if options.format == "demo":
-            return cls("demo", "demo")
+            return cls("demo", "demo", classes)
         if options.download:
             needed = downloads.BENCHMARKS[options.download].format
             if options.format not in (None, needed):
@@ -61,14 +58,15 @@ class Origin:
                     f"--download={options.download} has --format={needed}, not {options.format}. "
                     "To convert your own data, pass --source."
                 )
-            return cls(needed, options.download)
+            return cls(options.download, needed, classes)
         where = f"{options.records_dir} holds no records" if options.records_dir else "No data"
-        raise UserError(f"{where}: pass --format and --source, or a --records_dir with records.")
+        raise UserError(f"{where}: pass --source, or a --records_dir with records.")
 
     def default_records_dir(self) -> Path:
-        """A folder in the user's cache, named after the source and shared with no other."""
+        """A folder in the user's cache for this source and these classes, whatever the format."""
         name = re.sub(r"[^\w.-]+", "_", Path(self.source).name)[:60].lstrip(".")
-        digest = hashlib.sha256(os.fsencode(f"{self.format} {self.source}")).hexdigest()
+        identity = ascii((self.source, list(self.classes), self.ignore_labels))
+        digest = hashlib.sha256(identity.encode()).hexdigest()
         return files.user_cache() / "records" / f"{name}-{digest[:8]}"
 
     def packed_files(self, options: SourceOptions) -> list[Path]:
@@ -82,7 +80,7 @@ class Origin:
         if not path.exists():
             if self.format == "tfds":
                 return []
-            raise UserError(f"--source={options.source}: there is no such file or folder.")
+            raise UserError(f"{options.source}: there is no such file or folder.")
         if not path.is_dir():
             return [path] if archives.is_archive(path) else []
         if not any(map(archives.is_archive, path.iterdir())):
@@ -92,10 +90,42 @@ class Origin:
             return []
         return [file for file in found if file.parent == path]
 
-    def read(self, path: Path, options: SourceOptions) -> Dataset:
-        """Runs the format's reader on `path`."""
-        reader = importlib.import_module(f"tfrecords_tools.sources.{_READERS[self.format]}")
-        return reader.read(path, options)
+    def read(self, path: Path, options: SourceOptions, earlier: str | None) -> tuple[str, Dataset]:
+        """The format and the content of `path`, which is the source or its unpacked copy.
+
+        Args:
+            earlier: The format of the records that this source gave before, if there are any.
+        """
+        format = self.format
+        if self.ignore_labels and path.is_dir():
+            format = "photos"
+        elif format is None:
+            if manifest.is_ours(path):
+                raise UserError(f"{path} holds records. Pass it as --records_dir, not --source.")
+            format = recognise(path, options, earlier)
+            print(f"Format: {FORMATS[format].title} (--format={format})", flush=True)
+        dataset = reader_of(format)(path, options)
+        if self.ignore_labels:
+            images = [
+                AnnotatedImage(
+                    each.source_id, each.split, each.image, labelled=False, group=each.group
+                )
+                for each in dataset.images
+            ]
+            dataset = Dataset(images, (), dataset.findings, dataset.files)
+        return format, dataset
+
+    def stamp(self, paths: Iterable[Path], options: SourceOptions) -> str:
+        """A digest of the files' names, sizes and times, and of how they are read."""
+        how = (READERS_REVISION, options.tag_separator, options.blank_labels, list(self.classes))
+        digest = hashlib.sha256(ascii((*how, self.source, self.ignore_labels)).encode())
+        for path in sorted(set(map(os.fsencode, paths))):
+            try:
+                status = os.stat(path)  # noqa: PTH116
+                digest.update(b"%s %d %d\0" % (path, status.st_size, status.st_mtime_ns))
+            except OSError:
+                digest.update(path + b" missing\0")
+        return digest.hexdigest()
 
 
 def unpack_all(packed: list[Path], folder: Path) -> Path:
@@ -115,15 +145,3 @@ def unpack_all(packed: list[Path], folder: Path) -> Path:
         if listing.canonical_split(top) not in ("train", "val", "test"):
             return folder / top
     return folder
-
-
-def stamp(paths: Iterable[Path], options: SourceOptions) -> str:
-    """A digest of the files' names, sizes and times, and of the flags that say how to read them."""
-    digest = hashlib.sha256(repr((options.tag_separator, options.blank_labels)).encode())
-    for path in sorted(set(map(os.fsencode, paths))):
-        try:
-            status = os.stat(path)  # noqa: PTH116
-            digest.update(b"%s %d %d\0" % (path, status.st_size, status.st_mtime_ns))
-        except OSError:
-            digest.update(path + b" missing\0")
-    return digest.hexdigest()

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tfrecords_tools.base import files
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.records import keys, shards
 
@@ -33,7 +34,9 @@ class Manifest:
         splits: Each split's shards, in order.
         format: The source's format.
         source: The source's absolute path, or its name where it has none.
-        stamp: Changes whenever the source does.
+        stamp: A digest that changes whenever the source, or the way it is read, does.
+        explicit_absence: Whether the source states absence instead of just leaving tags out.
+        descriptions: The user's description of each class that has one.
     """
 
     classes: tuple[str, ...]
@@ -41,9 +44,11 @@ class Manifest:
     format: str
     source: str
     stamp: str
+    explicit_absence: bool = False
+    descriptions: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def check_shards(self, folder: Path) -> None:
-        """Raises if a shard is missing, empty or cut, which TensorFlow may read without a word."""
+        """Raises if a shard is missing or cut short. TensorFlow would not always notice."""
         for entry in (entry for entries in self.splits.values() for entry in entries):
             path = folder / entry.name
             if not path.is_file():
@@ -73,7 +78,7 @@ def load(folder: Path) -> Manifest:
     if not is_finished(folder):
         raise UserError(
             f"{folder} holds no finished records. Make them with "
-            "`python -m tfrecords_tools.convert --format=FORMAT --source=SOURCE`."
+            "`python -m tfrecords_tools.convert --source=SOURCE`."
         )
     path = folder / METADATA_NAME
     try:
@@ -92,6 +97,12 @@ def load(folder: Path) -> Manifest:
         raise shards.damaged(path, f"it cannot be read ({error})") from error
 
 
+def save_metadata(manifest: Manifest, folder: Path) -> None:
+    """Replaces `metadata.json` alone, which is enough when only the descriptions changed."""
+    fields = {_VERSION_KEY: FORMAT_VERSION, **dataclasses.asdict(manifest)}
+    files.write_text(folder / METADATA_NAME, json.dumps(fields, indent=1))
+
+
 def save(manifest: Manifest, folder: Path) -> None:
     """Writes the metadata files into `folder`."""
     info = {
@@ -108,8 +119,8 @@ def save(manifest: Manifest, folder: Path) -> None:
             for split, entries in manifest.splits.items()
         ],
     }
+    save_metadata(manifest, folder)
     contents: dict[str, Any] = {
-        METADATA_NAME: {_VERSION_KEY: FORMAT_VERSION, **dataclasses.asdict(manifest)},
         "features.json": keys.tfds_features(len(manifest.classes)),
         INFO_NAME: info,
     }

@@ -62,9 +62,12 @@ class Dataset:
         classes: Every class, in the source's order, or sorted where it has none.
         findings: The reader's repairs and problems; conversion adds its own and reports them all.
         files: Every file that the result depends on, to tell when the source has changed.
+        explicit_absence: Whether the source states that a class is absent, as a 0 in a class's
+            column does, instead of just leaving the tag out.
     """
 
     images: Iterable[AnnotatedImage]
     classes: tuple[str, ...]
     findings: Findings
     files: tuple[Path, ...] = ()
+    explicit_absence: bool = False

@@ -51,7 +51,7 @@ def generate(split_sizes: Mapping[str, int] = SPLIT_SIZES, seed: int = 0) -> Dat
                 data, boxes = _draw(np.random.default_rng([seed, index, *split.encode()]))
                 yield AnnotatedImage(f"{split}_{index:05d}", split, data, boxes=boxes)
 
-    return Dataset(pictures(), CLASSES, Findings())
+    return Dataset(pictures(), CLASSES, Findings(), explicit_absence=True)
 
 
 def _draw(random: np.random.Generator) -> tuple[bytes, tuple[Box, ...]]:

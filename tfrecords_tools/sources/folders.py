@@ -1,16 +1,22 @@
 """A folder for each tag, optionally below a folder for each split."""
 
 import collections
+import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
+from tfrecords_tools.sources.class_list import read_classes
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.listing import canonical_split, is_image, walk
+from tfrecords_tools.sources.listing import canonical_split
 from tfrecords_tools.sources.options import SourceOptions
-from tfrecords_tools.sources.split_names import SPLITS
+from tfrecords_tools.sources.photos import list_photos
+from tfrecords_tools.sources.split_names import SPLITS, by_split_folder
+from tfrecords_tools.sources.vocabulary import class_key
+
+_Filed = tuple[Path, str, tuple[str, ...]]  # A photo, its split and its tags.
 
 
 def read(source: Path, options: SourceOptions) -> Dataset:
@@ -20,29 +26,15 @@ def read(source: Path, options: SourceOptions) -> Dataset:
             f"{source}: not a folder. Give the folder that holds a folder for each tag."
         )
     findings = Findings()
-    photos = []
-    for path in walk(source):
-        if is_image(path):
-            photos.append(path)
-        else:
-            findings.repair("file that is not an image, left out", path)
-    root = _below_wrappers(source, photos)
-    folders = {path: path.parts[len(root.parts) : -1] for path in photos}
-    has_splits = _has_splits(root, set(folders.values()))
-
+    photos = list_photos(source, findings)
+    if options.classes:
+        root, filed = source, filed_by_class(source, photos, read_classes(options.classes))
+    else:
+        root = below_wrappers(source, photos)
+        filed = _filed_by_top_folder(root, photos, findings)
     tags: dict[str, dict[Path, tuple[str, ...]]] = collections.defaultdict(dict)
-    for path, names in folders.items():
-        split = canonical_split(names[0]) if has_splits and names else "train"
-        names = names[1:] if has_splits else names
-        if len(names) > 1:
-            findings.repair("image in a folder below its tag's", path)
-        if names:
-            tags[split][path] = names[:1]
-        elif split == "test":
-            findings.repair("test image in no tag's folder, every class unknown", path)
-            tags[split][path] = ()
-        else:
-            findings.repair("image in no tag's folder, left out", path)
+    for path, split, names in filed:
+        tags[split][path] = names
 
     images = []
     for split, tags_of in tags.items():
@@ -58,12 +50,41 @@ def read(source: Path, options: SourceOptions) -> Dataset:
                 )
             )
     classes = sorted({tag for image in images for tag in image.present})
-    if not classes:
+    if not classes and not (options.classes and images):
         raise UserError(f"{source}: no images in folders such as cat/ or train/cat/.")
     return Dataset(images, tuple(classes), findings, tuple(photos))
 
 
-def _below_wrappers(folder: Path, photos: list[Path]) -> Path:
+def filed_by_class(root: Path, photos: list[Path], classes: Iterable[str]) -> Iterator[_Filed]:
+    """Only folders that are named after one of `classes` are tags, at whatever depth."""
+    names = {class_key(name): name for name in classes}
+
+    @functools.cache
+    def tags_of(folders: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(names[key] for key in map(class_key, folders) if key in names)
+
+    for path, split, folders in by_split_folder(root, photos, tag_keys=names):
+        yield path, split, tags_of(folders)
+
+
+def _filed_by_top_folder(root: Path, photos: list[Path], findings: Findings) -> Iterator[_Filed]:
+    folders = {path: path.parts[len(root.parts) : -1] for path in photos}
+    has_splits = _has_splits(root, set(folders.values()))
+    for path, names in folders.items():
+        split = canonical_split(names[0]) if has_splits and names else "train"
+        names = names[1:] if has_splits else names
+        if len(names) > 1:
+            findings.repair("image in a folder below its tag's", path)
+        if names:
+            yield path, split, names[:1]
+        elif split == "test":
+            findings.repair("test image in no tag's folder, every class unknown", path)
+            yield path, split, ()
+        else:
+            findings.repair("image in no tag's folder, left out", path)
+
+
+def below_wrappers(folder: Path, photos: list[Path]) -> Path:
     """Descends while one folder holds all the other folders, as in an unpacked archive."""
     while True:
         below = {path.parent.parts[len(folder.parts) :] for path in photos}
@@ -74,7 +95,7 @@ def _below_wrappers(folder: Path, photos: list[Path]) -> Path:
 
 
 def _has_splits(root: Path, folders: set[tuple[str, ...]]) -> bool:
-    """Whether the top folders are splits. A `train` that holds only photos may be of trains."""
+    """Whether the top folders are splits. Beside other tags, `train` may be a tag too."""
     tops = {names[0] for names in folders if names}
     splits = {name for name in tops if canonical_split(name) in SPLITS}
     if splits == tops:

@@ -49,7 +49,8 @@ def read(source: Path, options: SourceOptions) -> Dataset:
             images.append(AnnotatedImage(name, split, path, where, present=present))
     finder.count_unused(everywhere=False)
     used = [image.image for image in images if isinstance(image.image, Path)]
-    return Dataset(images, tuple(dict.fromkeys(words)), findings, (*paths.values(), *used))
+    classes = tuple(dict.fromkeys(words))
+    return Dataset(images, classes, findings, (*paths.values(), *used), explicit_absence=True)
 
 
 def _split_files(root: Path, files: list[Path]) -> dict[str, Path]:

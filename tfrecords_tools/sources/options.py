@@ -3,15 +3,16 @@
 import dataclasses
 
 from tfrecords_tools.base.cli import flag
-
-FORMATS = ("voc", "iaprtc12", "coco", "yolo", "csv", "folders", "tfds", "demo")
+from tfrecords_tools.sources.formats import FORMATS
 
 
 @dataclasses.dataclass(frozen=True)
 class SourceOptions:
-    """A source of labelled images and the folder for its records."""
+    """A source of images, and the folder for its records."""
 
-    format: str | None = flag(None, "The layout of --source.", choices=FORMATS)
+    format: str | None = flag(
+        None, "The layout of --source. Default: recognised from its files.", choices=tuple(FORMATS)
+    )
     source: str | None = flag(None, "A folder, an archive or an annotation file.")
     records_dir: str | None = flag(None, "The TFRecords. Default: in the user's cache folder.")
     download: str | None = flag(
@@ -24,6 +25,11 @@ class SourceOptions:
     )
     blank_labels: str | None = flag(
         None,
-        "What an empty cell or -1 means in a table's class columns, where that is ambiguous.",
+        "What a table's empty cells mean, where that is ambiguous.",
         choices=("absent", "unknown"),
+    )
+    classes: str | None = flag(
+        None,
+        "The tags to learn, for photos without labels or to add to a source's: `cat,dog`, or a "
+        "file with `name` or `name: description` on each line.",
     )

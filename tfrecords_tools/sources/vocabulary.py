@@ -1,6 +1,7 @@
 """One class for all the spellings of its name."""
 
 import collections
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -8,10 +9,21 @@ from tfrecords_tools.base import limits
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.annotated import Dataset
 
+# Soft hyphens, zero-width spaces, direction marks and byte-order marks come with pasted text.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+# These are invisible too, but Persian, Indic scripts and emoji need them to be drawn correctly.
+_JOINERS = re.compile("[\u200c\u200d\ufe00-\ufe0f]")
+_OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
+
 
 def class_key(name: str) -> str:
-    """What the spellings of one class share, whatever their case, spacing and form of accents."""
-    return unicodedata.normalize("NFC", _tidy(name).casefold())
+    """What the spellings of one class share.
+
+    It ignores case, spacing, invisible characters, the encoding of accents and the width of
+    letters. Superscripts and the like are kept, so that `m²` and `m2` stay two classes.
+    """
+    name = _OTHER_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0]), name)
+    return unicodedata.normalize("NFC", _tidy(_JOINERS.sub("", name)).casefold())
 
 
 class Vocabulary:
@@ -33,7 +45,7 @@ class Vocabulary:
             )
         uses = _count_uses(dataset)
         chosen = {
-            key: _tidy(max(names, key=lambda name: (uses[name], _tidy(name))))
+            key: _tidy(max(names, key=lambda name: (uses[name], name.isascii(), _tidy(name))))
             for key, names in spellings.items()
         }
         was_sorted = list(dataset.classes) == sorted(dataset.classes)
@@ -50,7 +62,7 @@ class Vocabulary:
 
 
 def _tidy(name: str) -> str:
-    name = name.encode("utf-8", "backslashreplace").decode()
+    name = _INVISIBLE.sub("", name).encode("utf-8", "backslashreplace").decode()
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 

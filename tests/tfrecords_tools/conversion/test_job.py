@@ -160,7 +160,7 @@ def test_a_killed_conversion_is_unfinished_and_the_same_command_then_works(sourc
     assert not list(folder.glob(".partial*"))
 
 
-@pytest.mark.parametrize("moves", range(1, 9))
+@pytest.mark.parametrize("moves", range(2, 10))
 def test_stopping_while_the_new_records_move_in_never_mixes_old_and_new(source, folder, moves):
     run(source, folder)
     add(source, "c")
@@ -225,9 +225,9 @@ def test_a_problem_in_an_archive_is_named_by_the_archive(source, folder, tmp_pat
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "pass --format and --source"),
+        ({}, "pass --source"),
         ({"records_dir": "nowhere"}, "nowhere holds no records"),
-        ({"source": "."}, "needs --format"),
+        ({"source": "."}, "no images in this folder"),
         ({"format": "voc", "source": "nowhere"}, "nowhere: there is no such file or folder"),
         ({"format": "demo", "source": "."}, "makes its own pictures"),
         ({"format": "coco", "download": "voc2007"}, "has --format=voc, not coco"),

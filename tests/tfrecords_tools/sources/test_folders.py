@@ -49,7 +49,7 @@ def test_empty_files_are_not_copies_of_each_other(make_export):
         (["train/cat/1.jpg", "dog/2.jpg"], "looks like a split"),
         (["train/1.jpg", "test/2.jpg"], "no images in folders"),
         (["1.jpg"], "no images in folders"),
-        ([], "no images in folders"),
+        ([], "no images in this folder"),
     ],
 )
 def test_unclear_layouts_are_refused(make_export, images, cause):

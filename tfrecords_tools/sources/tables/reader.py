@@ -14,7 +14,7 @@ from tfrecords_tools.sources.image_finder import ImageFinder, portable
 from tfrecords_tools.sources.listing import canonical_split, walk
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.split_names import SPLITS, split_named_by
-from tfrecords_tools.sources.tables.class_columns import mark_of, states_of
+from tfrecords_tools.sources.tables.class_columns import BLANK, mark_of, states_of
 from tfrecords_tools.sources.tables.layout import Layout, layout_of
 from tfrecords_tools.sources.tables.table_files import Table, read_table, text_of
 from tfrecords_tools.sources.tables.tag_cells import TagCell, split_cells
@@ -62,7 +62,9 @@ def read(source: Path, options: SourceOptions) -> Dataset:
         for entry in entries
     ]
     files = [image.image for image in images if isinstance(image.image, Path)]
-    return Dataset(finder.with_unique_ids(images), classes, findings, (*paths, *files))
+    explicit_absence = any(states[cell] == ABSENT and mark_of(cell) != BLANK for cell in states)
+    images = finder.with_unique_ids(images)
+    return Dataset(images, classes, findings, (*paths, *files), explicit_absence)
 
 
 def _tables_in(folder: Path, findings: Findings) -> list[Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.text_files import read_text
+from tfrecords_tools.sources.text_files import read_start, read_text
 
 # Headers, as `column_key` reduces them, from the surest to the least sure.
 IMAGE_HEADERS = (
@@ -21,6 +21,7 @@ LABEL_HEADERS = (
     *("labels", "tags", "label", "tag", "classes", "class", "labelname", "classname", "keywords"),
     *("categories", "category", "findinglabels", "attributeids", "target", "targets"),
 )
+TABLE_SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30
 
@@ -60,6 +61,15 @@ def text_of(cell: str) -> str:
     """A cell without stray spaces, or the apostrophe that keeps a spreadsheet from running it."""
     cell = cell.strip()
     return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
+
+
+def is_tag_table(path: Path) -> bool:
+    """Whether the file starts with a header that has an image column."""
+    try:
+        _find_header(path, read_start(path).splitlines())
+    except UserError:
+        return False
+    return True
 
 
 def read_table(path: Path, findings: Findings) -> Table:

@@ -40,10 +40,12 @@ def read(source: Path, options: SourceOptions) -> Dataset:
     findings = Findings()
     images: list[AnnotatedImage] = []
     classes: set[str] = set()
+    explicit_absence = False
     ids = _ids([image for tree in trees for image in tree.images], source)
     for tree in trees:
         lists = read_lists(tree.lists, findings)
         classes.update(lists.labels)
+        explicit_absence |= any(-1 in labels.values() for labels in lists.labels.values())
         images += _read_tree(tree, lists, source, ids, findings)
     for image in images:
         classes.update(image.present, image.unknown, (box.label for box in image.boxes))
@@ -52,7 +54,7 @@ def read(source: Path, options: SourceOptions) -> Dataset:
             f"No image in {source} has a VOC XML file of its name, or a label in a list."
         )
     files = tuple(path for tree in trees for path in (*tree.images, *tree.xmls, *tree.lists))
-    return Dataset(images, tuple(sorted(classes)), findings, files)
+    return Dataset(images, tuple(sorted(classes)), findings, files, explicit_absence)
 
 
 def _find_trees(source: Path) -> list[_Tree]:

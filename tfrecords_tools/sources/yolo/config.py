@@ -1,12 +1,12 @@
 """The class names and split paths of a YOLO export: `data.yaml`, or a list of names."""
 
 import dataclasses
-import re
 from pathlib import Path
 
 import yaml
 
 from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.class_list import without_numbers
 from tfrecords_tools.sources.listing import canonical_split
 from tfrecords_tools.sources.split_names import SPLITS
 from tfrecords_tools.sources.text_files import read_text
@@ -63,10 +63,7 @@ def _read_name_list(path: Path) -> Config:
             f"{path}, line {[*lines, ''].index('') + 1}: no class name. A name's line gives its "
             "number, so fill the line or remove it."
         )
-    numbered = [re.fullmatch(rf"{i}\s*[:\s]\s*(.+)", line) for i, line in enumerate(lines)]
-    if all(numbered):
-        lines = [match[1] for match in numbered if match]
-    return Config(path, dict(enumerate(lines)))
+    return Config(path, dict(enumerate(without_numbers(lines))))
 
 
 def _read_yaml(path: Path) -> Config | None:
