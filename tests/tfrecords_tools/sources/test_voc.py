@@ -256,7 +256,7 @@ def test_per_class_lists_label_images_without_xml(tmp_path_factory, rows):
         ({"train": "a\nb"}, "it names 'b', and there is no such image"),
         ({"train": "a", "cat_train": "a 1\nb yes"}, "'b yes' should be an id, then 1, 0 or -1"),
         ({"train": "a", "cat_train": "a 1\na -1"}, "two different labels"),
-        ({"train": "a".encode("utf-16")}, "UTF-8"),
+        ({"train": "\u00e9".encode("cp1252")}, "UTF-8"),
     ],
 )
 def test_broken_lists_are_named(tmp_path, lists, cause):
