@@ -1,6 +1,11 @@
 """Settings and fixtures that all tests share."""
 
+import contextlib
+import json
 import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -32,3 +37,37 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real datasets here: set MLCLS_TEST_DATA to their folder")
     return folder
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs a file as each worker of a cluster on loopback. Gives each one's last line, as JSON."""
+    started = []
+
+    def run(path, workers):
+        with contextlib.ExitStack() as stack:
+            servers = [
+                stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(workers)
+            ]
+            cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in servers]}
+        for index in range(workers):
+            config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
+            settings = {"TF_CONFIG": json.dumps(config)} if workers > 1 else {}
+            with (tmp_path / f"{index}.log").open("w") as log:
+                started.append(
+                    subprocess.Popen(
+                        [sys.executable, path],
+                        env=os.environ | settings,
+                        stdout=subprocess.PIPE,
+                        stderr=log,
+                    )
+                )
+        outputs = [each.communicate(timeout=600)[0] for each in started]
+        for index, process in enumerate(started):
+            assert process.returncode == 0, (tmp_path / f"{index}.log").read_text()
+        return [json.loads(each.splitlines()[-1]) for each in outputs]
+
+    yield run
+    for process in started:
+        process.kill()
+        process.wait()
