@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from mlcls_tf.data.folds import assign_folds
+from mlcls_tf.data.near_copies import declared_families
 from mlcls_tf.jobs.config import SCRATCH_TRUNK, VGG_TRUNK, TrainConfig, split_names
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.reading import Examples, Records
@@ -84,7 +85,9 @@ def plan_splits(
         raise UserError("--folds cannot be used: the trunk of --init_from has trained on images.")
 
     pool = examples.subset(rows)
-    parts = assign_folds(pool.states, pool.groups, pool.digests, folds or 10, seed=0)
+    parts = assign_folds(
+        pool.states, declared_families(pool.groups, pool.digests), folds or 10, seed=0
+    )
     if folds:
         held = tuple(rows[parts == part] for part in np.unique(parts))
         return Plan(config.train_split, examples, rows, rows, held)

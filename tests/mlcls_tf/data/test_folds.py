@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from mlcls_tf.data.folds import assign_folds
 from tfrecords_tools.base.errors import UserError
-from tfrecords_tools.records.states import PRESENT, UNKNOWN
+from tfrecords_tools.records.states import UNKNOWN
 
 
 def unlinked(states, folds, seed=0):
-    return assign_folds(states, [""] * len(states), list(map(str, range(len(states)))), folds, seed)
+    return assign_folds(states, np.arange(len(states)), folds, seed)
 
 
 def long_tailed(rows):
@@ -36,24 +36,22 @@ def test_unknown_labels_still_give_even_folds():
     assert np.bincount(unlinked(np.full((9, 2), UNKNOWN, np.int8), 3)).tolist() == [3, 3, 3]
 
 
-def test_links_are_transitive_and_a_group_is_not_a_digest():
-    states = np.full((5, 1), PRESENT, np.int8)
-    folds = assign_folds(states, ["g", "g", "", "", "a"], ["a", "b", "b", "c", "d"], 5, 0)
-    assert folds[0] == folds[1] == folds[2]
-    assert sorted(folds[2:]) == [0, 1, 2]
+def test_a_family_that_is_most_of_the_data_is_not_in_the_first_fold():
+    families = np.concatenate([np.full(70, 500), np.arange(30)])
+    folds = assign_folds(long_tailed(100), families, 10, 0)
+    assert set(folds[:70]) == {9}
+    assert 1 <= (folds == 0).sum() <= 10
 
 
-@pytest.mark.parametrize("groups", [[], [""], ["g", "g", "g"]])
-def test_one_unit_cannot_be_split(groups):
-    states = np.zeros((len(groups), 2), np.int8)
+@pytest.mark.parametrize("families", [[], [0], [4, 4, 4]])
+def test_one_family_cannot_be_split(families):
     with pytest.raises(UserError, match="--val_split"):
-        assign_folds(states, groups, list(map(str, range(len(groups)))), 5, 0)
+        assign_folds(np.zeros((len(families), 2), np.int8), np.array(families, int), 5, 0)
 
 
 @given(st.lists(st.integers(1, 9), min_size=2, max_size=12), st.integers(2, 6))
-def test_groups_stay_whole_and_no_fold_is_needlessly_empty(sizes, count):
-    groups = np.repeat(np.arange(len(sizes)), sizes).astype(str)
-    digests = list(map(str, range(len(groups))))
-    folds = assign_folds(long_tailed(len(groups)), list(groups), digests, count, 0)
-    assert len(set(zip(groups, folds, strict=True))) == len(sizes)
+def test_families_stay_whole_and_no_fold_is_needlessly_empty(sizes, count):
+    families = 3 * np.repeat(np.arange(len(sizes)), sizes)
+    folds = assign_folds(long_tailed(len(families)), families, count, 0)
+    assert len(set(zip(families, folds, strict=True))) == len(sizes)
     assert set(folds) == set(range(min(count, len(sizes))))
