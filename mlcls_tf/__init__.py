@@ -8,14 +8,13 @@
 import os
 from typing import TYPE_CHECKING
 
+from mlcls_tf.runtime import backend
 from tfrecords_tools.base.errors import UserError
 
 if TYPE_CHECKING:
     from mlcls_tf.serving.tagger import Tagger
 
 __all__ = ["UserError", "load"]
-
-os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 
 def load(
@@ -26,6 +25,7 @@ def load(
     min_precision: float | None = None,
 ) -> "Tagger":
     """Opens the model that `train` wrote, at its fitted thresholds or another operating point."""
+    backend.require_tensorflow()
     from mlcls_tf.jobs.config import OperatingPoint
     from mlcls_tf.serving.tagger import Tagger
 

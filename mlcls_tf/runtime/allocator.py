@@ -1,4 +1,4 @@
-"""Suits the C allocator to networks that run on the CPU."""
+"""Tunes the C allocator for networks that run on the CPU."""
 
 import ctypes
 import platform
@@ -7,10 +7,12 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8  # From glibc'
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from giving large tensors' pages back, only to fault them in again each step.
+    """Makes glibc keep freed memory for reuse. This affects the whole process.
 
-    That costs a transformer a sixth of its time, and half in a virtual machine. A thread's own
-    arena cannot hold a large tensor at all, so call this before TensorFlow starts its threads.
+    By default glibc returns a large tensor's pages to the system, and the next step faults them in
+    again. That costs a transformer a sixth of its time, and half in a virtual machine. Call this
+    before TensorFlow starts its threads, because a thread that already has its own arena still
+    maps each large tensor anew.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

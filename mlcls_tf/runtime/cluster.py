@@ -18,7 +18,7 @@ from tfrecords_tools.base.errors import UserError
 
 
 class Cluster:
-    """A distribution strategy, with the little that workers tell each other outside a step.
+    """A distribution strategy, and the messages that workers exchange between steps.
 
     Attributes:
         strategy: Multi-worker if TF_CONFIG names several machines; else mirrored over every
@@ -51,7 +51,8 @@ class Cluster:
         """Every worker's `values`, joined on the first axis. Each worker must call this."""
         if self.workers == 1:
             return values
-        # Collectives take few dtypes, and no empty tensor: each replica sends a row of padding.
+        # Collective ops take only a few dtypes, and no empty tensor. So every replica sends a row
+        # of padding, and a first column of ones marks the real rows.
         wide = values.astype(np.float32 if values.dtype.kind == "f" else np.int64)
         flat = wide.reshape(len(wide), int(np.prod(wide.shape[1:])))
         marked = np.pad(np.pad(flat, [(0, 0), (1, 0)], constant_values=1), [(1, 0), (0, 0)])
@@ -64,7 +65,7 @@ class Cluster:
         return real.reshape(len(real), *values.shape[1:]).astype(values.dtype)
 
     def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether any worker holds it."""
+        """For each flag, whether it is true on any worker."""
         return [bool(held.any()) for held in self.gather(np.array([flags], bool)).T]
 
     def require_same(self, what: str, digest: str) -> None:
@@ -90,7 +91,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def chief_first(self) -> Iterator[None]:
-        """The chief runs the block, and the others after it, to find its work done."""
+        """The chief runs the block first, so that the other workers find its work done."""
         if not self.is_chief:
             self.wait()
         yield
@@ -104,9 +105,9 @@ class Cluster:
             yield
 
     def check_shared(self, path: Path) -> None:
-        """Refuses, on every worker, unless all see a file that the chief has written."""
+        """Raises `UserError` on every worker unless all see a file that the chief has written."""
         self.wait()
-        # Listing asks a network's file server anew, where `exists` may answer from a cache.
+        # On a network file system, a listing asks the server, but `exists` may use a stale cache.
         if self.any(path not in path.parent.glob("*"))[0]:
             raise UserError(f"Not every worker sees {path}. The workers must share that folder.")
 
@@ -123,7 +124,7 @@ class Cluster:
         Args:
             batch_at: A step's whole batch, as int64 [N, 2] rows of (example, draw).
             steps: The steps to feed.
-            load: From a share of such rows to its tensors.
+            load: Makes a replica's tensors from its share of those rows.
         """
         replicas, local = self.strategy.num_replicas_in_sync, self._local
 
@@ -136,17 +137,17 @@ class Cluster:
 
         def dataset() -> tf.data.Dataset:
             numbers = tf.data.Dataset.range(steps.start * local, steps.stop * local)
-            # A fixed depth bounds the memory, which autotuning would take half of.
+            # A fixed depth bounds the memory. Autotuning would fill half of the machine's.
             depth = min(os.cpu_count() or 1, 32)
             batches = numbers.map(load_share, num_parallel_calls=depth).prefetch(2 * local)
             options = tf.data.Options()
             options.autotune.enabled = False
-            # With spare threads, since one sleeps while oneDNN's pool does its op.
+            # Spare threads are needed, because one sleeps whenever oneDNN runs an op for it.
             options.threading.private_threadpool_size = 2 * depth
             return batches.with_options(options)
 
-        # A distributed dataset autotunes whatever its options say, and dropping an iterator may
-        # wait up to a minute for that thread to wake.
+        # A single CPU gets the plain dataset. A distributed one autotunes despite its options, and
+        # deleting its iterator may wait up to a minute for the tuning thread to wake.
         if replicas == 1 and "CPU" in self.strategy.extended.worker_devices[0]:
             return dataset()
         return self.strategy.distribute_datasets_from_function(lambda _: dataset())
@@ -164,8 +165,8 @@ def _strategy() -> tf.distribute.Strategy:
             f"Cannot join the workers of TF_CONFIG: {str(error).splitlines()[0]} Check the "
             "addresses, that this worker's port is free, and that no earlier worker still runs."
         ) from error
-    # TensorFlow has just taken SIGTERM for itself, and a Python handler could not run while this
-    # worker waits for another.
+    # TensorFlow has just installed its own SIGTERM handler. Restore the system's default, because a
+    # Python handler could not run while this worker waits for another.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     return strategy

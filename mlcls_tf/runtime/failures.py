@@ -1,4 +1,4 @@
-"""Names the failures that reach us as TensorFlow's errors, and that are no bug."""
+"""Turns those of TensorFlow's errors that a user can act on into plain messages."""
 
 import contextlib
 import re
@@ -23,7 +23,7 @@ def named_failures(cluster: Cluster, memory_advice: str) -> Iterator[None]:
     try:
         yield
     except (tf.errors.OpError, MemoryError) as error:
-        # An error raised inside tf.data comes back as text, within the graph's own.
+        # An error raised inside tf.data comes back only as text in TensorFlow's own error.
         if ours := re.search(r"\bUserError: (.+)", str(error)):
             raise UserError(ours[1]) from error
         if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):

@@ -1,7 +1,9 @@
 """How a network computes on the hardware at hand. None of this changes its weights."""
 
+import contextlib
 import dataclasses
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
@@ -9,14 +11,14 @@ import tensorflow as tf
 
 @dataclasses.dataclass(frozen=True)
 class Runtime:
-    """The defaults give the plain float32 graph that runs anywhere, as exports need.
+    """How to build a network. The defaults give the plain float32 graph that exports need.
 
     Attributes:
         policy: The dtype policy of the trunk and neck. Weights, head and losses are float32.
         cpu_kernels: Use the convolutions that do less arithmetic, which pay on a CPU.
-        least_batch: Pad the batch of a convolution or a pool to this many images. oneDNN fails on
-            an empty one, which a replica may get. Without AVX-512 it convolves a batch of one
-            hundreds of times slower than a batch of two.
+        least_batch: Pad the input of a convolution or a pooling to this many images. oneDNN fails
+            on an empty batch, which a replica may get. Without AVX-512 it also convolves a batch of
+            one hundreds of times slower than a batch of two.
         unroll: Leave no loop in the annotator's graph, for converters that cannot take one.
     """
 
@@ -50,6 +52,21 @@ def choose_runtime(precision: str = "auto", gains_from_16_bits: bool = True) -> 
     if onednn == "1" and not _processor_has("avx512f"):
         least_batch = 2
     return Runtime(policy, cpu_kernels=True, least_batch=least_batch)
+
+
+@contextlib.contextmanager
+def without_tf32(precision: str = "float32") -> Iterator[None]:
+    """Makes float32 exact within the block, unless `precision` asks for anything else.
+
+    On recent GPUs TensorFlow multiplies float32 matrices in TF32, which keeps 10 of the mantissa's
+    23 bits. That setting belongs to the whole process, so it is put back afterwards.
+    """
+    was_allowed = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(was_allowed and precision != "float32")
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_allowed)
 
 
 def _processor_has(instructions: str) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import io
 import logging
 import os
 import platform
@@ -19,7 +20,10 @@ def silenced() -> Iterator[None]:
         yield
         return
     sink = os.open(os.devnull, os.O_WRONLY)
-    originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    descriptors = {1, 2}
+    with contextlib.suppress(io.UnsupportedOperation):
+        descriptors.add(sys.stderr.fileno())  # Under a memory limit, Python has one of its own.
+    originals = {descriptor: os.dup(descriptor) for descriptor in descriptors}
     try:
         _redirect(dict.fromkeys(originals, sink))
         yield
@@ -30,16 +34,22 @@ def silenced() -> Iterator[None]:
 
 
 def import_tensorflow() -> None:
-    """For the binaries: without the notices that ignore TensorFlow's log level, and sooner.
+    """Imports TensorFlow and Keras quietly and quickly, and sets the process up for them.
 
-    Keras imports scikit-learn, if it can, for wrappers that are not used here. So it is hidden from
-    Keras, and can still be imported afterwards. The modules' objects are never garbage, so the
-    collector is kept from walking them, now and at exit.
+    Only binaries may call this, because it changes the environment, malloc's settings, the garbage
+    collector and TensorFlow's logger for the whole process.
+
+    Two things save time. Keras would import scikit-learn for wrappers that are not used here, so
+    that is hidden during the import. And the modules' objects never become garbage, so the
+    collector is told to skip them, now and at exit.
     """
     if "tensorflow" in sys.modules:
         return
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # TensorFlow would otherwise take nearly all of each GPU's memory at the start.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if platform.machine() in ("x86_64", "AMD64"):
-        # TensorFlow leaves oneDNN off on processors with AVX2 alone, where it is the faster too.
+        # TensorFlow leaves oneDNN off on processors with only AVX2, but it is faster there too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     gc.disable()
     hidden = sys.modules.setdefault("sklearn", None) is None  # type: ignore[arg-type]
@@ -49,7 +59,7 @@ def import_tensorflow() -> None:
                 allocator.keep_freed_memory()
             importlib.import_module("keras")
         if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
-            # It takes each pass that is traced once for one function that is traced again.
+            # TensorFlow mistakes several functions, each traced once, for one that is retraced.
             logging.getLogger("tensorflow").addFilter(lambda log: "retracing" not in str(log.msg))
     finally:
         gc.freeze()

@@ -16,7 +16,8 @@ def deferred_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    is_main = threading.current_thread() is threading.main_thread()  # Others may set no handler.
+    # Python lets only the main thread set handlers.
+    is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
     previous = {number: signal.signal(number, note) for number in numbers}
     try:

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 
 from mlcls_tf.metrics.decision import Decision
 from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.runtime import precision
 from mlcls_tf.serving import saved_model
 from tfrecords_tools.base.errors import UserError
 
@@ -39,7 +40,8 @@ class Reference:
         with tempfile.TemporaryDirectory() as folder:
             saved_model.write(model, decision, Path(folder) / "saved_model")
             loaded = tf.saved_model.load(Path(folder) / "saved_model")
-        answers = loaded.signatures["serving_default"](tf.io.encode_png(images))
+        with precision.without_tf32():
+            answers = loaded.signatures["serving_default"](tf.io.encode_png(images))
         return cls(images.astype(np.float32), {k: v.numpy() for k, v in answers.items()}, decision)
 
     def check(self, run: Runner, quantized: bool) -> str:
