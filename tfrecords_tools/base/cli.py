@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 
 from absl import flags
 
-from tfrecords_tools.base import usage
+from tfrecords_tools.base import memory_limit, usage
 from tfrecords_tools.base.errors import UserError
 
 Options = TypeVar("Options")
@@ -101,7 +101,8 @@ def run(
         options, arguments = parse(options_type, argv)
         if arguments and not takes_arguments:
             raise UserError(f"Unexpected argument {arguments[0]!r}. Flags look like --name=value.")
-        sys.exit(main(options, arguments) if takes_arguments else main(options))
+        with memory_limit.explained():
+            sys.exit(main(options, arguments) if takes_arguments else main(options))
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
     except MemoryError:
