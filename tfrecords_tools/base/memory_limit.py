@@ -102,8 +102,9 @@ def _wait(child: int, awaited: set[signal.Signals]) -> int:
 def _report(status: int, native_log: bytes, unwound: bool, advice: str) -> NoReturn:
     crashes = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)
     if not unwound and (status > 0 or -status in crashes):
+        # The first line break ends any progress bar that the child left unfinished.
         print(
-            f"Error: A library crashed, most likely for lack of memory. {advice} "
+            f"\nError: A library crashed, most likely for lack of memory. {advice} "
             "TF_CPP_MIN_LOG_LEVEL=0 shows the library's own report.",
             file=sys.stderr,
             flush=True,

@@ -48,7 +48,7 @@ def result(process):
 )
 def test_a_failed_allocation_gives_one_message_that_names_the_limit(code, limit, flag):
     status, _, errors = result(start(code, limit))
-    (message,) = errors.splitlines()
+    (message,) = errors.strip().splitlines()
     assert status == 1 and message.startswith("Error: ") and f"512 MB by ulimit {flag}" in message
 
 
