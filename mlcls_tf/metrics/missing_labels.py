@@ -1,0 +1,188 @@
+"""Works out whether photos lack tags for classes that they show, and how likely each such tag is.
+
+The evidence is logits [N, C] that the labels being judged had no part in: a head's on photos that
+it did not train on, and those of the class names. docs/missing_labels.md describes the method.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit
+
+from mlcls_tf.metrics.missing_labels_late import Gap, late_tags, suspicious_gaps, without
+from mlcls_tf.metrics.missing_labels_model import Tagging
+from mlcls_tf.metrics.wording import counted, listed
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
+
+_SURE, _UNLIKELY = 0.9, 0.1
+_LEAST_SURE = 4
+# Tags are missing if any pair is reached: the surely missing tags as a share of the given ones, and
+# the log-odds of incomplete labels against complete ones.
+_ENOUGH = ((0.03, 5.0), (0.06, 2.5))
+# The names are reliable on few photos, where a head is not. What they clearly see counts unless the
+# labels speak against it.
+_ENOUGH_WITH_NAMES = (*_ENOUGH, (0.1, -4.0))
+_TWIN_OVERLAP = 0.5
+_HEAD_CAN_TELL = 1000  # With so many photos, a head finds missing tags without the names.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Finding:
+    """How tags are missing. The default says that none is.
+
+    Attributes:
+        anywhere: Whether any photo may lack a tag: it was forgotten, or each photo got only one.
+        gaps: The runs of photos from before a tag came into use.
+        assumed: Whether the user said that tags are missing, so that nothing was tested.
+    """
+
+    anywhere: bool = False
+    gaps: tuple[Gap, ...] = ()
+    assumed: bool = False
+
+    def __bool__(self) -> bool:
+        return self.anywhere or bool(self.gaps)
+
+    def chances(self, states: np.ndarray, *logits: np.ndarray | None) -> np.ndarray | None:
+        """The probability that each class that counts as absent is in fact shown.
+
+        Args:
+            states: [N, C], the labels as given, of the rows that were diagnosed.
+            logits: Each [N, C] or None, as for `diagnose`.
+
+        Returns:
+            float32 [N, C], NaN where the state stands. None if no tags are missing.
+        """
+        if not self or not (states == PRESENT).any():
+            return None
+        rest, evidence = without(states, self.gaps), [each for each in logits if each is not None]
+        model = Tagging.fit(rest, evidence, complete=not self.anywhere)
+        chances = np.full(states.shape, np.nan, np.float32)
+        if self.anywhere:
+            np.copyto(chances, model.shown_though_untagged, where=rest == ABSENT)
+        for gap in self.gaps:
+            chances[gap.rows, gap.column] = expit(model.shown[gap.rows, gap.column])
+        return chances
+
+    def describe(self, states: np.ndarray, chances: np.ndarray, classes: Sequence[str]) -> str:
+        """What was found and what is done about it, given the result of `chances`."""
+        sentences = []
+        if self.gaps:
+            gaps = (
+                f"{classes[gap.column]} ({counted(len(gap.rows), 'photo')})" for gap in self.gaps
+            )
+            sentences.append(
+                f"The first photos lack tags that seem to have been added later: {listed(gaps)}."
+            )
+        if self.assumed:
+            sentences.append("With --missing_labels=unknown, a photo may lack any tag.")
+        elif self.anywhere and has_one_tag_each(states):
+            sentences.append("Each photo has one tag, but many show more than one class.")
+        elif self.anywhere:
+            sentences.append("Some photos lack tags for classes that they clearly show.")
+        missing = np.nansum(chances, axis=0)
+        most = [classes[column] for column in np.argsort(-missing)[:3] if missing[column] >= 0.5]
+        sentences.append(
+            f"Beside the {counted(int((states == PRESENT).sum()), 'tag')} given, about "
+            f"{missing.sum():,.0f} are estimated to be missing"
+            + (f", most often {listed(most)}." if most else ".")
+        )
+        sentences.append("Training, calibration and thresholds allow for that.")
+        if not self.assumed:
+            sentences.append("If your labels are complete, pass --missing_labels=absent.")
+        return " ".join(sentences)
+
+
+CAVEAT = (
+    "These figures score the labels as given. Where a photo lacks a tag, a right answer counts as "
+    "a false alarm, so they cannot tell how well the model finds everything in a photo. For that, "
+    "tag some test photos completely."
+)
+ONE_TAG_NOTE = (
+    "Each photo has one tag, and there is no clear sign that photos show more, so the other "
+    "classes count as absent. The figures cannot tell how the model does on a photo with several. "
+    "If yours have several, pass --missing_labels=unknown."
+)
+
+
+def has_one_tag_each(states: np.ndarray) -> bool:
+    """Whether, of several classes, every photo that has a tag has just one."""
+    return states.shape[1] > 1 and (states == PRESENT).sum(axis=1).max(initial=0) == 1
+
+
+def needs_names(states: np.ndarray) -> bool:
+    """Whether the labels look incomplete, but are too few for a head alone to settle that."""
+    return len(states) < _HEAD_CAN_TELL and (
+        has_one_tag_each(states) or bool(suspicious_gaps(states))
+    )
+
+
+def diagnose(
+    mode: str,
+    states: np.ndarray,
+    head: np.ndarray | None,
+    names: np.ndarray | None = None,
+    splits: np.ndarray | None = None,
+) -> Finding:
+    """Decides whether tags are missing. In doubt, they are not.
+
+    Args:
+        mode: The value of --missing_labels. Pass `absent` for a source that says "absent" outright.
+        states: [N, C], in the source's order.
+        head: [N, C], a head's logits on photos that it did not train on.
+        names: [N, C], the class names' logits.
+        splits: [N], equal for the rows of one split. By default all rows are.
+    """
+    evidence = [each for each in (head, names) if each is not None]
+    if mode == "absent" or not (
+        evidence and (states == PRESENT).any() and (states == ABSENT).any()
+    ):
+        return Finding()
+    if mode == "unknown":
+        return Finding(True, tuple(suspicious_gaps(states, splits)), assumed=True)
+    gaps = tuple(late_tags(states, evidence, splits))
+    rest = without(states, gaps)
+    anywhere = _lacks_tags(rest, evidence, _ENOUGH if names is None else _ENOUGH_WITH_NAMES)
+    if not anywhere and names is not None and head is not None:
+        # A head that has seen few photos can hide what the names alone show.
+        anywhere = _lacks_tags(rest, [names], _ENOUGH_WITH_NAMES)
+    return Finding(anywhere, gaps)
+
+
+def mended(states: np.ndarray, chances: np.ndarray | None) -> np.ndarray:
+    """The states to train on: a surely missing tag is present, and a doubtful one unknown.
+
+    Training on the chances themselves scores lower, because a head then learns its own errors.
+    """
+    if chances is None:
+        return states
+    states = states.copy()
+    states[chances > _UNLIKELY] = UNKNOWN
+    states[chances > _SURE] = PRESENT
+    return states
+
+
+def _lacks_tags(
+    states: np.ndarray, logits: Sequence[np.ndarray], enough: Sequence[tuple[float, float]]
+) -> bool:
+    """Needs an effect as well as significance: on enough photos, any misfit is significant."""
+    model, tagged = Tagging.fit(states, logits, complete=False), states == PRESENT
+    rows, columns = np.nonzero((model.shown_though_untagged > _SURE) & (states == ABSENT))
+    sure = np.sum(~(_twins(model.shown > 0, tagged)[columns] & tagged[rows]).any(axis=1))
+    needed = [odds for share, odds in enough if sure >= max(share * tagged.sum(), _LEAST_SURE)]
+    if not needed:
+        return False
+    complete = Tagging.fit(states, logits, complete=True)
+    return model.log_posterior - complete.log_posterior >= min(needed)
+
+
+def _twins(likely: np.ndarray, tagged: np.ndarray) -> np.ndarray:
+    """bool [C, C]: the pairs of classes that are mostly seen together, and never tagged together.
+
+    Two exclusive classes that the scores cannot tell apart look like two that always come together
+    and get one tag between them, so such a pair is no evidence.
+    """
+    seen, given = (cells.T @ cells for cells in np.array([likely, tagged], np.float32))
+    commoner = np.maximum.outer(seen.diagonal(), seen.diagonal())
+    return (seen > _TWIN_OVERLAP * commoner) & (given == 0)
