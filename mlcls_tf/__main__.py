@@ -16,6 +16,7 @@ COMMANDS = {
     "predict": "mlcls_tf.predict",
     "evaluate": "mlcls_tf.evaluate",
     "export": "mlcls_tf.export",
+    "clean": "mlcls_tf.clean",
     "convert": "tfrecords_tools.convert",
     "preview": "tfrecords_tools.preview",
 }

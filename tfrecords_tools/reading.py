@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfrecords_tools.base import cache
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.records import keys, manifest, shards
 
@@ -83,7 +84,7 @@ class Records:
     """
 
     def __init__(self, path: Path | str) -> None:
-        self.path = Path(path)
+        self.path = cache.claim(Path(path))
         self._manifest = manifest.load(self.path)
         self._manifest.check_shards(self.path)
         self.classes = self._manifest.classes

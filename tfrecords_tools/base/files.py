@@ -3,12 +3,14 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 import platformdirs
+import psutil
 
 from tfrecords_tools.base.errors import UserError
 
@@ -37,7 +39,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        with contextlib.suppress(OSError):  # Such as a parent that another process has filled.
+        with contextlib.suppress(OSError):  # Another process may have put files in a parent.
             if made and all(each.name == LOCK_NAME for each in folder.iterdir()):
                 (folder / LOCK_NAME).unlink(missing_ok=True)
                 for each in made:
@@ -46,7 +48,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def check_unlocked(folder: Path) -> None:
-    """Refuses a folder that is in use, without making one that is not there."""
+    """Raises if another process holds the lock on `folder`. Creates nothing."""
     if (folder / LOCK_NAME).exists():
         with locked(folder):
             pass
@@ -58,11 +60,14 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
 
     Args:
         target: Replaced if it exists: the caller checks that it may be.
-        durable: Flush to the disk first. Files that are checked and remade if damaged need not.
+        durable: Flush to the disk, and clear what killed writers of `target` left. Turn it off
+            for many small files that are checked, and made again if they are damaged.
     """
     scratch = _scratch(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        if durable:
+            _remove_abandoned(target)
         yield scratch
         if durable:
             for path in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
@@ -84,8 +89,8 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Whether a write failed for want of room. TensorFlow gives the system's words alone."""
-    if isinstance(error, UserError):  # That of a file inside a scratch folder.
+    """Whether a write failed for lack of space, judged by the message: TensorFlow has no errno."""
+    if isinstance(error, UserError):  # From a nested `replacing`, of a file in a scratch folder.
         return is_disk_full(error.__cause__)
     codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     return any(os.strerror(code) in str(error) for code in codes)
@@ -115,8 +120,13 @@ def remove(path: Path) -> None:
 def discard(path: Path) -> None:
     """Like `remove`, but a kill leaves a folder either whole or under a scratch name."""
     if os.path.lexists(path):
-        remove(_scratch(path))
-        remove(path.rename(_scratch(path)))
+        remove(set_aside(path))
+
+
+def set_aside(path: Path) -> Path:
+    """Gives a file or folder a scratch name, and returns its new path."""
+    remove(_scratch(path))
+    return path.rename(_scratch(path))
 
 
 def remove_partials(folder: Path) -> None:
@@ -126,8 +136,18 @@ def remove_partials(folder: Path) -> None:
 
 
 def target_of(scratch: Path) -> Path:
-    """What a scratch path was to become."""
+    """The path that a scratch path is renamed to once it is complete."""
     return scratch.with_name(scratch.name.removeprefix(PARTIAL).partition("-")[2] or scratch.name)
+
+
+def _remove_abandoned(target: Path) -> None:
+    """Removes the scratch files of `target` whose processes have ended."""
+    remove(_scratch(target))  # In a container, every run may have the same process id.
+    pattern = re.compile(rf"{re.escape(PARTIAL)}(\d{{1,9}})-{re.escape(target.name)}")
+    for path in target.parent.glob(f"{PARTIAL}*"):
+        if (match := pattern.fullmatch(path.name)) and not psutil.pid_exists(int(match[1])):
+            with contextlib.suppress(OSError):  # It may be another user's.
+                remove(path)
 
 
 def _scratch(target: Path) -> Path:

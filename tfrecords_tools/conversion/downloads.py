@@ -10,8 +10,10 @@ from pathlib import Path
 
 import tqdm
 
-from tfrecords_tools.base import files
+from tfrecords_tools.base import cache, files
 from tfrecords_tools.base.errors import UserError
+
+UNFINISHED = ".part"  # Ends the name of a download that has yet to complete.
 
 _TIMEOUT_SECONDS = 30
 _CHUNK = 1 << 16
@@ -80,7 +82,7 @@ BENCHMARKS = {
 
 def fetch(downloads: tuple[Download, ...], folder: Path) -> list[Path]:
     """The archives in `folder`, checked. Those that are not there yet are downloaded."""
-    with files.locked(folder):
+    with files.locked(cache.claim(folder)):
         return [_fetch(download, folder / download.name) for download in downloads]
 
 
@@ -92,7 +94,7 @@ def _fetch(download: Download, target: Path) -> Path:
                 "Delete it to download it again, or pass it as --source to use it as it is."
             )
         return target
-    partial = target.with_name(f"{target.name}.part")
+    partial = target.with_name(target.name + UNFINISHED)
     failures = []
     for url in (mirror + download.name for mirror in download.mirrors):
         try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrecords_tools.base import cli, files
+from tfrecords_tools.base import cache, cli, files
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.conversion import summary
 from tfrecords_tools.conversion.origin import Origin, unpack_all
@@ -78,7 +78,7 @@ def _convert_if_stale(
     origin: Origin, options: SourceOptions, read: tuple[str, Dataset] | None = None
 ) -> Path:
     """Converts the source unless its records are up to date. `read` is it, if already read."""
-    folder = _folder(options) or origin.default_records_dir()
+    folder = cache.claim(_folder(options) or origin.default_records_dir())
     _check_may_write(folder, origin)
     existing = manifest.load(folder) if manifest.is_finished(folder) else None
     earlier = existing.format if existing and options.records_dir else None
