@@ -4,6 +4,7 @@ import collections
 import contextlib
 import csv
 import hashlib
+import io
 import json
 import re
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import TextIO
 
 from mlcls_tf.serving.tagger import Prediction
-from tfrecords_tools.base import files, text
+from tfrecords_tools.base import files, text, written
 from tfrecords_tools.base.errors import UserError
 
 HEATMAPS_MARK = ".heatmaps"
@@ -25,23 +26,16 @@ def table(path: Path | None, classes: Sequence[str], overwrite: bool) -> Iterato
     """Yields a function that adds a row. The file appears whole at the end, or not at all."""
     header = text.csv_header(["image", "labels"], classes)
     if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a name's letters.
+            sys.stdout.reconfigure(encoding="utf-8")
         yield _csv(sys.stdout, header)
         return
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".jsonl") or path.is_dir():
         raise UserError(f"--output={path} must be a file that ends in .csv or .jsonl.")
-    if (
-        path.exists()
-        and path.stat().st_size
-        and not (overwrite or _is_earlier_output(path, header))
-    ):
-        raise UserError(
-            f"{path} exists, and is not an earlier output for these classes. Give another "
-            "--output, or pass --overwrite."
-        )
     with (
-        files.replacing(path) as scratch,
-        scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        written.replacing(path, overwrite=overwrite) as scratch,
+        scratch.open("w", encoding="utf-8", newline="") as file,
     ):
         yield _csv(file, header) if suffix == ".csv" else _jsonl(file)
 
@@ -49,9 +43,12 @@ def table(path: Path | None, classes: Sequence[str], overwrite: bool) -> Iterato
 def _csv(file: TextIO, header: list[str]) -> RowWriter:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(header)
-    return lambda image, found: writer.writerow(
-        [text.csv_cell(image), text.csv_cell(";".join(found.labels)), *found.scores.values()]
-    )
+
+    def write(image: str, found: Prediction) -> None:
+        cells = map(text.csv_cell, (text.printable_path(image), ";".join(found.labels)))
+        writer.writerow([*cells, *found.scores.values()])
+
+    return write
 
 
 def _jsonl(file: TextIO) -> RowWriter:
@@ -60,18 +57,8 @@ def _jsonl(file: TextIO) -> RowWriter:
     )
 
 
-def _is_earlier_output(path: Path, header: list[str]) -> bool:
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        try:
-            if path.suffix.lower() == ".csv":
-                return next(csv.reader(file)) == header
-            return list(json.loads(file.readline())) == ["image", "labels", "scores"]
-        except (csv.Error, ValueError, TypeError):
-            return False
-
-
 class Heatmaps:
-    """Writes `PHOTO-DIGEST.LABEL.jpg`; the digest, of its path, keeps namesakes apart."""
+    """Writes `PHOTO-DIGEST.LABEL.jpg`. The digest of its path keeps photos of one name apart."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -80,11 +67,12 @@ class Heatmaps:
             raise UserError(f"--heatmaps={folder} holds other files. Give a new or empty folder.")
         (folder / HEATMAPS_MARK).touch()
         self._earlier = collections.defaultdict(list)
-        for path in folder.glob("*.*.jpg"):
-            self._earlier[path.name.split(".")[0]].append(path)
+        for path in folder.glob("*.*.jpg"):  # With the scratch files that a killed run left.
+            name = files.target_of(path).name if path.name.startswith(files.PARTIAL) else path.name
+            self._earlier[name.split(".")[0]].append(path)
 
     def write(self, photo: Path, found: Prediction) -> None:
-        """Replaces the photo's overlays, so that none is left of a label that it no longer gets."""
+        """Replaces the photo's overlays, and removes those of labels that it no longer gets."""
         digest = hashlib.sha256(bytes(photo.resolve())).hexdigest()[:10]
         prefix = re.sub(r"[^-\w]+", "_", photo.stem)[:32] + f"-{digest}"
         for path in self._earlier.pop(prefix, []):

@@ -36,7 +36,7 @@ def test_the_mask_is_tinted_and_an_earlier_preview_is_replaced(records_dir, tmp_
 def test_a_users_file_is_not_overwritten(records_dir, tmp_path):
     photo = tmp_path / "source" / "a.png"
     before = photo.read_bytes()
-    with pytest.raises(UserError, match="not a preview"):
+    with pytest.raises(UserError, match="not known as an earlier output"):
         preview.main(PreviewOptions(records_dir, str(photo)))
     assert photo.read_bytes() == before
 

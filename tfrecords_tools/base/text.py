@@ -1,6 +1,7 @@
 """Keeps a user's class names and image ids as text in spreadsheets and file names."""
 
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 
@@ -11,6 +12,11 @@ _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
 def csv_cell(text: str) -> str:
     """`text`, behind an apostrophe if a spreadsheet would run it as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def printable_path(path: str | os.PathLike[str]) -> str:
+    r"""`path` as valid UTF-8 text. A byte of its name that is not UTF-8 is spelt like `\xe9`."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def csv_header(fixed: Sequence[str], classes: Sequence[str]) -> list[str]:

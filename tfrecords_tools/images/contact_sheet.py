@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps, PngImagePlugin
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from tfrecords_tools.base import files
+from tfrecords_tools.base import written
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.images.decoding import open_upright
 from tfrecords_tools.reading import Examples
@@ -21,7 +21,6 @@ _TILE = (_PICTURE[0], _PICTURE[1] + (1 + _LABEL_LINES) * _LINE + 4)
 _PAPER, _INK, _FAINT = "#1c1e24", "#f2f2f2", "#9aa0ab"
 _COLOURS = ("#ffd23f", "#3ec9ff", "#ff6b8b", "#6be585", "#c792ff", "#ff9f43", "#4fe3d0", "#f58ee0")
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-_SIGNATURE = "Drawn by tfrecords_tools.preview"
 
 
 def choose(states: np.ndarray, count: int) -> list[int]:
@@ -51,22 +50,16 @@ def draw(examples: Examples, classes: Sequence[str]) -> Image.Image:
 
 
 def check_output(path: Path) -> None:
-    """Raises unless `path` names a picture that is new, or is an earlier preview."""
+    """Raises unless `path` names a picture that is new, or is an unchanged earlier preview."""
     if path.suffix.lower() not in _FORMATS:
         raise UserError(f"--output must end in .png or .jpg, and is {path}.")
-    if path.exists():
-        with path.open("rb") as file:
-            if _SIGNATURE.encode() not in file.read(256):
-                raise UserError(f"{path} exists and is not a preview. Pass another --output.")
+    written.check(path, "Pass another --output, or delete it.")
 
 
 def save(sheet: Image.Image, path: Path) -> None:
-    """Writes the picture with a signature near its start, by which `check_output` knows it."""
-    text = PngImagePlugin.PngInfo()
-    text.add_text("Comment", _SIGNATURE)
-    with files.replacing(path) as scratch:
-        kind = _FORMATS[path.suffix.lower()]
-        sheet.save(scratch, kind, pnginfo=text, comment=_SIGNATURE, quality=90)
+    """Writes the picture in the format that the suffix of `path` names."""
+    with written.replacing(path) as scratch:
+        sheet.save(scratch, _FORMATS[path.suffix.lower()], quality=90)
 
 
 def _tile(record: keys.Record, masks: dict[int, bytes], classes: Sequence[str]) -> Image.Image:
@@ -90,7 +83,7 @@ def _tile(record: keys.Record, masks: dict[int, bytes], classes: Sequence[str]) 
 
 
 def _tint(picture: Image.Image, mask: Image.Image, colour: str) -> None:
-    """Deeper where instances overlap, with a line wherever their count changes."""
+    """Tints the mask, more strongly where boxes overlap, and draws the outlines."""
     counts = mask.resize(picture.size, Image.Resampling.NEAREST)
     picture.paste(colour, mask=counts.point(lambda count: min(60 * count, 150)))
     inner = ImageOps.crop(ImageOps.expand(counts, 2).filter(ImageFilter.MinFilter(5)), 2)

@@ -1,6 +1,7 @@
 """Finding a source's files, and naming its splits."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 IMAGE_SUFFIXES = frozenset(
@@ -17,28 +18,42 @@ _SPLIT_SPELLINGS = {
 }
 
 
-def walk(folder: Path) -> list[Path]:
+def walk(folder: Path, on_error: Callable[[OSError], object] | None = None) -> list[Path]:
     """Every file below `folder`, sorted, without hidden files and what file managers leave.
 
-    Links are followed, except into a folder that holds them. A broken link counts as a file, so
-    that whoever reads it names it.
+    Links are followed, unless they lead back to a folder above them. A broken link counts as a
+    file, so that the error from reading it names it.
+
+    Args:
+        folder: Where to start.
+        on_error: Told of each folder that cannot be listed, which is then skipped. Without it,
+            the error is raised.
     """
-    return _walk(folder, frozenset())
+    return _walk(folder, frozenset(), on_error)
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> list[Path]:
+def _walk(
+    folder: Path, ancestors: frozenset[Path], on_error: Callable[[OSError], object] | None
+) -> list[Path]:
     real = folder.resolve()
     if real in ancestors:
         return []
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: entry.name)
+    except OSError as error:
+        if on_error is None:
+            raise
+        on_error(error)
+        return []
     files = []
-    with os.scandir(folder) as scan:
-        entries = sorted(scan, key=lambda entry: entry.name)
     for entry in entries:
         if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
             continue
         path = folder / entry.name
-        if path.is_dir() if entry.is_symlink() else entry.is_dir():
-            files += _walk(path, ancestors | {real})
+        # Unlike Path.is_dir, os.path.isdir does not raise for a link into a forbidden folder.
+        if os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+            files += _walk(path, ancestors | {real}, on_error)
         else:
             files.append(path)
     return files

@@ -2,6 +2,7 @@ import csv
 import functools
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -134,6 +135,49 @@ def test_only_an_earlier_output_is_replaced_unasked(run, name):
     assert run(f"--output={name}", "--overwrite", "photos") == 0
     assert run(f"--output={name}", NAMES[0]) == 0
     assert NAMES[1] not in Path(name).read_text(encoding="utf-8")
+
+
+def test_corrected_labels_are_never_replaced(run):
+    assert run("--output=tags.csv", "photos") == 0
+    corrected = Path("tags.csv").read_bytes().replace(b"x.png,", b"x.png,dog;", 1)
+    Path("tags.csv").write_bytes(corrected)
+    with pytest.raises(UserError, match="has changed since it was written"):
+        run("--output=tags.csv", "photos")
+    assert Path("tags.csv").read_bytes() == corrected
+
+
+def test_an_unreadable_folder_is_named_and_the_rest_tagged(run, monkeypatch, capsys):
+    def scandir(path, real=os.scandir):  # Permissions would not stop a test that runs as root.
+        if Path(path) == Path("photos/a"):
+            raise PermissionError(13, "Permission denied", str(path))
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert run("--output=tags.jsonl", "photos") == 1
+    assert "Not searched: photos/a: Permission denied." in capsys.readouterr().err
+    assert [line["image"] for line in lines("tags.jsonl")] == NAMES[1:]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf8(run, monkeypatch):
+    name = os.fsdecode(b"caf\xe9.png")
+    shutil.copy(NAMES[0], name)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    for flags in ([], ["--output=tags.csv", "--heatmaps=maps"], ["--output=tags.jsonl"]):
+        assert run(*flags, name) == 0
+    assert sys.stdout.buffer.getvalue() == Path("tags.csv").read_bytes()
+    assert Path("tags.csv").read_text(encoding="utf-8").splitlines()[1].startswith(r"caf\xe9.png,")
+    assert lines("tags.jsonl")[0]["image"] == name
+
+
+def test_the_scratch_files_of_a_killed_run_are_cleared(run):
+    flags = "--output=tags.csv", "--heatmaps=maps", "photos"
+    assert run(*flags) == 0
+    overlay = next(Path("maps").glob("*.jpg"))
+    Path(".partial-99999999-tags.csv").touch()
+    overlay.rename(overlay.with_name(f".partial-99999999-{overlay.name}"))
+    assert run(*flags) == 0
+    assert not list(Path().rglob(".partial*"))
 
 
 def test_mistakes_in_the_arguments(run):
