@@ -8,7 +8,7 @@ _APP1, _APP2 = 0xE1, 0xE2
 
 
 def integer(data: tf.Tensor, offset: tf.Tensor | int, size: int) -> tf.Tensor:
-    """The big-endian int64 in `size` bytes of the string `data`; zeros stand past its end."""
+    """The big-endian int64 in `size` bytes of the string `data`, padded with zeros."""
     return _number(_bytes(data, offset, size), False)
 
 
@@ -28,10 +28,14 @@ def png_orientation(data: tf.Tensor) -> tf.Tensor:
     return _tiff_orientation(data, _find_chunk(data, b"eXIf", b"IEND") + 8)
 
 
-def png_has_transparency(data: tf.Tensor) -> tf.Tensor:
-    """Whether a PNG file has an alpha channel, or names transparent colours."""
-    has_alpha = integer(data, 25, 1) >= 4  # The colour type.
-    return has_alpha | (_text(data, _find_chunk(data, b"tRNS", b"IDAT") + 4, 4) == b"tRNS")
+def png_has_alpha(data: tf.Tensor) -> tf.Tensor:
+    """Whether a PNG file has an alpha channel, which its colour type tells."""
+    return integer(data, 25, 1) >= 4
+
+
+def png_has_transparent_colours(data: tf.Tensor) -> tf.Tensor:
+    """Whether a PNG file names some colours as transparent."""
+    return _text(data, _find_chunk(data, b"tRNS", b"IDAT") + 4, 4) == b"tRNS"
 
 
 def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
@@ -46,7 +50,10 @@ def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 
 
 def _find_segment(data: tf.Tensor, marker: int, name: bytes) -> tuple[tf.Tensor, tf.Tensor]:
-    """Whether a JPEG file has a segment, and where. Walks them, as a thumbnail has its own."""
+    """Whether a JPEG file has a segment, and its offset.
+
+    This steps from segment to segment, as a plain search could find one inside a thumbnail.
+    """
 
     def is_wanted(offset: tf.Tensor) -> tf.Tensor:
         return (_text(data, offset + 1, 1) == bytes([marker])) & (

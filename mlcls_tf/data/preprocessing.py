@@ -1,13 +1,15 @@
-"""From a file's bytes to the network's input: the one way, for training and serving alike."""
+"""Turns a file's bytes into the network's input, in the same way for training and serving."""
 
 import functools
 
 import tensorflow as tf
+import tensorflow.experimental.numpy as tnp
 
 from mlcls_tf.data import exif
 from tfrecords_tools.base.limits import MAX_PIXELS
+from tfrecords_tools.images import levels
 
-# Part of the feature cache's key. Raise it with any change to the pixels that come out.
+# Part of the feature cache's key. Raise it when the pixels of a stored image come out differently.
 VERSION = 1
 
 _JPEG_RATIOS = (1, 2, 4, 8)
@@ -30,8 +32,9 @@ def prepare(data: tf.Tensor, size: int) -> tf.Tensor:
 def decode(data: tf.Tensor, size: int) -> tf.Tensor:
     """Decodes a JPEG or PNG file to uint8 [H, W, 3]: upright RGB, with transparency on white.
 
-    A large JPEG is decoded at reduced scale, as far as leaves both sides at least `size`. Other
-    formats fail, because TensorFlow gets the colours of some of them wrong.
+    A large JPEG is decoded at the smallest scale that keeps both sides at least `size`. A 16-bit
+    PNG and an alpha channel follow the rules in `levels`, as they do in conversion. Other formats
+    fail, because TensorFlow gets the colours of some of them wrong.
     """
     is_jpeg = exif.integer(data, 0, 2) == 0xFFD8
     is_png = exif.integer(data, 0, 4) == 0x89504E47
@@ -47,8 +50,8 @@ def decode(data: tf.Tensor, size: int) -> tf.Tensor:
 def resize(image: tf.Tensor, size: int) -> tf.Tensor:
     """Stretches [H, W, 3] to float32 [size, size, 3], 0 to 255, without aliasing.
 
-    One side at a time, as a column of very deep pixels: TensorFlow gives the same values for a
-    whole image, and takes four times as long.
+    It resizes one axis at a time, with the other axis folded into the channels. That gives the same
+    values as resizing the whole image at once, in a quarter of the time.
     """
 
     def shrink(rows: tf.Tensor) -> tf.Tensor:
@@ -61,7 +64,7 @@ def resize(image: tf.Tensor, size: int) -> tf.Tensor:
 
 def _decode_jpeg(data: tf.Tensor, size: int) -> tf.Tensor:
     sides, channels = tf.split(tf.image.extract_jpeg_shape(data, output_type=tf.int64), [2, 1])
-    # Inks have no colours but by their profile, which TensorFlow ignores.
+    # TensorFlow ignores colour profiles, without which a CMYK image has the wrong colours.
     is_managed = tf.cond(channels[0] == 4, lambda: exif.jpeg_has_profile(data), lambda: False)
     with tf.control_dependencies([tf.Assert(~is_managed, ["Convert this CMYK JPEG to RGB."])]):
         data = tf.identity(data)
@@ -75,17 +78,38 @@ def _decode_jpeg(data: tf.Tensor, size: int) -> tf.Tensor:
     )
 
 
+# A function of its own, so that it is traced once however many graphs decode images.
+@tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
 def _decode_png(data: tf.Tensor) -> tf.Tensor:
     sides = tf.stack([exif.integer(data, 16, 4), exif.integer(data, 20, 4)])
     data = _within_limit(data, sides)
+    is_deep, has_alpha = exif.integer(data, 24, 1) == 16, exif.png_has_alpha(data)
 
-    def on_white() -> tf.Tensor:
-        rgba = tf.io.decode_png(data, channels=4)
-        ink, alpha = tf.cast(~rgba[..., :3], tf.uint16), tf.cast(rgba[..., 3:], tf.uint16)
-        return ~tf.cast((ink * alpha + 127) // 255, tf.uint8)
+    def through_rgba() -> tf.Tensor:
+        rgba = tf.cond(
+            is_deep,
+            lambda: _to_8_bits(tf.io.decode_png(data, 4, tf.uint16)),
+            lambda: tf.io.decode_png(data, 4),
+        )
+        is_data = has_alpha & levels.alpha_is_data(levels.sample(rgba, tnp), tnp)
+        return tf.cond(is_data, lambda: rgba[..., :3], lambda: _on_white(rgba))
 
-    # Asked for alpha, TensorFlow makes an opaque PNG of under 8 bits nearly transparent.
-    return tf.cond(exif.png_has_transparency(data), on_white, lambda: tf.io.decode_png(data, 3))
+    # If asked for alpha, TensorFlow makes an opaque PNG of under 8 bits nearly transparent.
+    is_plain = ~(is_deep | has_alpha | exif.png_has_transparent_colours(data))
+    return tf.cond(is_plain, lambda: tf.io.decode_png(data, 3), through_rgba)
+
+
+def _to_8_bits(image: tf.Tensor) -> tf.Tensor:
+    """Takes an RGBA image from uint16 to uint8."""
+    colours, alpha = image[..., :3], image[..., 3:]
+    black, white = levels.black_and_white(tf.reshape(levels.sample(colours, tnp), [-1]), tnp)
+    parts = levels.to_8_bits(colours, black, white, tnp), levels.to_8_bits(alpha, 0, 65535, tnp)
+    return tf.concat(parts, axis=-1)
+
+
+def _on_white(rgba: tf.Tensor) -> tf.Tensor:
+    darkness, alpha = tf.cast(~rgba[..., :3], tf.uint16), tf.cast(rgba[..., 3:], tf.uint16)
+    return ~tf.cast((darkness * alpha + 127) // 255, tf.uint8)
 
 
 def _within_limit(data: tf.Tensor, sides: tf.Tensor) -> tf.Tensor:

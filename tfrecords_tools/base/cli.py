@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 
 from absl import flags
 
-from tfrecords_tools.base import memory_limit, usage
+from tfrecords_tools.base import limits, memory_limit, usage
 from tfrecords_tools.base.errors import UserError
 
 Options = TypeVar("Options")
@@ -102,6 +102,7 @@ def run(
         if arguments and not takes_arguments:
             raise UserError(f"Unexpected argument {arguments[0]!r}. Flags look like --name=value.")
         with memory_limit.explained():
+            limits.configure_image_libraries()
             sys.exit(main(options, arguments) if takes_arguments else main(options))
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")

@@ -1,6 +1,8 @@
 """How large an input may be. Past these, a quick refusal beats running out of memory."""
 
+import logging
 import stat
+import warnings
 from pathlib import Path
 
 from tfrecords_tools.base.errors import UserError
@@ -12,6 +14,26 @@ MAX_XML_BYTES = 32 << 20  # An XML file describes one image.
 MAX_CLASSES = 30_000  # Open Images has 20,000.
 MAX_BOXES = 100_000  # In one image.
 MAX_CLASS_NAME = 200  # Characters.
+
+
+def configure_image_libraries() -> None:
+    """Makes MAX_PIXELS the only limit, and drops warnings about odd files that name no file.
+
+    This changes the whole process, so only the binaries call it.
+    """
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
+    for library in ("PIL", "tifffile", "imagecodecs"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+def check_pixels(count: int) -> None:
+    """Raises if an image of `count` pixels is too large. The caller names the file."""
+    if count > MAX_PIXELS:
+        raise UserError(f"the image is past the limit of {MAX_PIXELS:,} pixels; scale it down")
 
 
 def read_annotation(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> bytes:

@@ -3,12 +3,14 @@ import struct
 
 import hypothesis
 import hypothesis.strategies as st
+import imagecodecs
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageOps
 
 from mlcls_tf.data import exif, preprocessing
+from tfrecords_tools.images import decoding
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8))
 FILE = [tf.TensorSpec([], tf.string)]
@@ -72,6 +74,30 @@ def test_transparency_lies_on_white():
     rgba = np.uint8([[[10, 20, 30, 255], [10, 20, 30, 0], [0, 100, 255, 51]]])
     found = decode(encoded(Image.fromarray(rgba), "PNG"))
     assert found.numpy().tolist() == [[[10, 20, 30], [255, 255, 255], [204, 224, 255]]]
+
+
+@hypothesis.settings(max_examples=150)
+@hypothesis.given(
+    st.sampled_from([(1, 1), (1, 2), (9, 7), (40, 30), (30, 600)]),
+    st.integers(1, 4),
+    st.sampled_from([(0, 2), (0, 200), (0, 256), (0, 1024), (31_000, 33_000), (0, 65_536)]),
+    st.booleans(),
+    st.sampled_from(["nothing", "hot pixel", "border"]),
+)
+def test_the_graph_and_conversion_show_any_png_alike(shape, channels, span, is_deep, oddity):
+    values = np.random.default_rng(0).integers(*span, (*shape, channels)).astype(np.uint16)
+    values[0, : {"nothing": 0, "hot pixel": 1, "border": None}[oddity]] = 65_535
+    data = imagecodecs.png_encode(values if is_deep else values.astype(np.uint8))
+    stored = Image.open(io.BytesIO(decoding.normalise(data).data))
+    np.testing.assert_array_equal(decode(data), stored)
+
+
+@pytest.mark.parametrize("depth", [np.uint8, np.uint16])
+def test_a_transparent_grey_is_white_at_any_depth(depth):
+    step = np.iinfo(depth).max // 255
+    data = encoded(Image.fromarray(depth([[0, 100, 200]]) * step), "PNG", transparency=100 * step)
+    for found in (decode(data).numpy(), np.asarray(decoding.open_upright(data))):
+        assert found[0, :, 0].tolist() == [0, 255, 200]
 
 
 @pytest.mark.parametrize("colours", [2, 4, 16, 256])

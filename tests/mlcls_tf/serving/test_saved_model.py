@@ -7,6 +7,7 @@ import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageCms
@@ -33,7 +34,10 @@ print(json.dumps({"names": names} | {key: value.numpy().tolist() for key, value 
 
 def encoded(picture, format, **options):
     file = io.BytesIO()
-    picture.save(file, format, **options)
+    if format == "HEIF":
+        pillow_heif.from_pillow(picture).save(file)
+    else:
+        picture.save(file, format, **options)
     return file.getvalue()
 
 
@@ -102,6 +106,7 @@ READABLE = {
     "1-bit": lambda: encoded(PHOTO.convert("1"), "PNG"),
     "1-bit trns": lambda: encoded(PHOTO.convert("1"), "PNG", transparency=0),
     "16-bit grey": lambda: encoded(Image.fromarray(np.uint16(PHOTO.convert("L")) * 257), "PNG"),
+    "10-bit grey": lambda: encoded(Image.fromarray(np.uint16(PHOTO.convert("L")) * 4), "PNG"),
     "16-bit rgb": sixteen_bit_rgb,
     "png exif": lambda: encoded(PHOTO, "PNG", exif=turned(8)),
     "png exif last": lambda: PNG[:-12] + chunk(b"eXIf", turned(5)[6:]) + PNG[-12:],

@@ -1,13 +1,17 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tfrecords_tools.base import limits
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.images import decoding
 
@@ -35,7 +39,10 @@ def encode(picture, kind, orientation=None, **settings):
         exif[0x0112] = orientation
         settings["exif"] = exif.tobytes()
     file = io.BytesIO()
-    picture.save(file, kind, **settings)
+    if kind == "HEIF":
+        pillow_heif.from_bytes(picture.mode, picture.size, picture.tobytes()).save(file, **settings)
+    else:
+        picture.save(file, kind, **settings)
     return file.getvalue()
 
 
@@ -149,11 +156,41 @@ def test_one_pixel(kind):
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [16_000, 60_000])
 @pytest.mark.parametrize("call", [decoding.normalise, decoding.servable, decoding.open_upright])
-def test_too_many_pixels_are_refused_from_the_header(call, side):
+def test_too_many_pixels_are_refused_from_the_header(call, side, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limits.MAX_PIXELS)
     jpeg = encode(NOISE, "JPEG").replace(struct.pack(">2H", 40, 56), struct.pack(">H", side) * 2, 1)
     for data in (jpeg, png_of(side, side, 8, b"")):
         with pytest.raises(UserError, match="limit of 250,000,000 pixels"):
             call(data)
+
+
+def test_pillows_own_limit_is_respected_and_named(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    with pytest.raises(UserError, match=r"limit of 2,000 pixels.*MAX_IMAGE_PIXELS = 250_000_000"):
+        decoding.servable(encode(NOISE, "JPEG"))
+
+
+def test_only_a_binary_changes_pillows_settings(tmp_path):
+    (tmp_path / "a.heic").write_bytes(encode(NOISE, "HEIF"))
+    large = struct.pack(">2H", 15_000, 16_000)
+    (tmp_path / "b.jpg").write_bytes(
+        encode(NOISE, "JPEG").replace(struct.pack(">2H", 40, 56), large, 1)
+    )
+    script = """
+import pathlib, warnings, numpy
+from PIL import Image
+before = Image.MAX_IMAGE_PIXELS, list(warnings.filters)
+from tfrecords_tools import preview
+from tfrecords_tools.base import cli
+from tfrecords_tools.images import decoding
+decoding.normalise(pathlib.Path("a.heic").read_bytes())
+assert before == (Image.MAX_IMAGE_PIXELS, warnings.filters) and "HEIF" not in Image.OPEN
+def main(_):
+    print(len(decoding.servable(pathlib.Path("b.jpg").read_bytes())))
+cli.run(preview.PreviewOptions, main)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (done.stderr, int(done.stdout)) == (b"", (tmp_path / "b.jpg").stat().st_size)
 
 
 @given(st.floats(0, 0.95), st.booleans(), st.booleans())
@@ -165,16 +202,23 @@ def test_a_jpeg_cut_anywhere_is_refused(share, progressive, padded):
         decoding.normalise(cut.ljust(len(data), b"\0") if padded else cut)
 
 
-@given(st.data())
-def test_the_quick_jpeg_check_accepts_only_what_decodes(data):
-    damaged = bytearray(encode(NOISE[:16, :16], "JPEG"))
-    place = data.draw(st.integers(180, len(damaged) - 4))
-    damaged[place : place + 2] = data.draw(st.sampled_from([b"\xff\xc4", b"\xff\x55", b"\x7f\xfe"]))
-    try:
-        stored = decoding.normalise(bytes(damaged))
-    except UserError:
-        return
-    Image.open(io.BytesIO(stored.data)).load()
+def test_the_quick_jpeg_check_accepts_garbled_pixels_and_only_what_decodes():
+    whole = encode(NOISE[:16, :16], "JPEG")
+    first_pixels = whole.index(b"\xff\xda") + 14
+    verdicts = set()
+    for place in range(180, len(whole) - 4, 5):
+        for damage in (b"\xff\xc4", b"\xff\x55", b"\x7f\xfe"):
+            data = whole[:place] + damage + whole[place + 2 :]
+            try:
+                accepted = decoding.normalise(data).data == data
+            except UserError:
+                accepted = False
+            if accepted:
+                Image.open(io.BytesIO(data)).load()
+            if place > first_pixels and b"\xff" not in data[place - 1 : place + 3]:
+                assert accepted  # Only pixels changed, and any bits decode.
+            verdicts.add(accepted)
+    assert verdicts == {True, False}
 
 
 def test_a_stray_marker_that_swallows_the_end_of_a_jpeg_is_refused():
