@@ -50,6 +50,8 @@ def to_record(image: AnnotatedImage, vocabulary: Vocabulary, findings: Findings)
 def class_states(image: AnnotatedImage, vocabulary: Vocabulary) -> np.ndarray:
     """int8 [C]. One plain instance makes a class present, whatever else is said of it."""
     states = np.full(len(vocabulary.classes), ABSENT if image.labelled else UNKNOWN, np.int8)
+    for name in image.absent:
+        states[vocabulary.index[name]] = ABSENT
     for name in (*image.unknown, *(box.label for box in image.boxes if box.difficult)):
         states[vocabulary.index[name]] = UNKNOWN
     for name in (*image.present, *(box.label for box in image.boxes if not box.difficult)):

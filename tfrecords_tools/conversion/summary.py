@@ -1,6 +1,7 @@
 """The counts and repairs of a conversion."""
 
 import collections
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,7 +74,8 @@ def describe(summary: dict[str, Any]) -> str:
     for kind, repair in summary["repairs"].items():
         places = _some(list(dict.fromkeys(repair["where"])), _NAMES_SHOWN)
         lines.append(f"  {kind}: {repair['count']:,} ({places})")
-    return "\n".join(lines).encode("utf-8", "backslashreplace").decode()
+    encoding = sys.stdout.encoding or "utf-8"  # A console may be unable to show some names.
+    return "\n".join(lines).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _some(names: list[str], count: int) -> str:

@@ -36,9 +36,10 @@ class AnnotatedImage:
         boxes: Its instances. A class with difficult ones only is unknown.
         present: Classes that are present, with or without a box.
         unknown: Classes that the source leaves open.
-        labelled: False where every class is unknown, as in a test split without labels.
+        labelled: False where the classes that it does not mention are unknown instead.
         size: The (width, height) that the annotation states, if it does.
         group: Images with one non-empty group stay on one side of any split that we make.
+        absent: Classes that are stated to be absent, which matters where `labelled` is False.
     """
 
     source_id: str
@@ -51,6 +52,7 @@ class AnnotatedImage:
     labelled: bool = True
     size: tuple[int, int] | None = None
     group: str = ""
+    absent: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +63,8 @@ class Dataset:
         images: Every image. Iterated once, so a generator will do when `classes` is complete.
         classes: Every class, in the source's order, or sorted where it has none.
         findings: The reader's repairs and problems; conversion adds its own and reports them all.
-        files: Every file that the result depends on, to tell when the source has changed.
+        files: The files that the result depends on, to tell when the source has changed. Where
+            `images` is a list, its image files need not be among them.
         explicit_absence: Whether the source states that a class is absent, as a 0 in a class's
             column does, instead of just leaving the tag out.
     """
@@ -71,3 +74,19 @@ class Dataset:
     findings: Findings
     files: tuple[Path, ...] = ()
     explicit_absence: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        images: list[AnnotatedImage],
+        findings: Findings,
+        annotation_files: Iterable[Path],
+        declared: Iterable[str] = (),
+    ) -> "Dataset":
+        """A dataset whose classes are the `declared` ones, then the images' others, sorted."""
+        used: set[str] = set()
+        for image in images:
+            used.update(image.present, image.unknown, image.absent)
+            used.update(box.label for box in image.boxes)
+        classes = tuple(dict.fromkeys([*declared, *sorted(used)]))
+        return cls(images, classes, findings, tuple(annotation_files))

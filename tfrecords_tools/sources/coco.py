@@ -1,21 +1,20 @@
 """COCO instance files: the official layout, a folder for each split, or one JSON file."""
 
 import collections
-import json
 import os
 import reprlib
-import sys
 from pathlib import Path
 from typing import Any
 
 from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources import outlines
 from tfrecords_tools.sources.annotated import AnnotatedImage, Box, Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import ImageFinder, portable
+from tfrecords_tools.sources.image_finder import ImageFinder, check_annotated_once, portable
 from tfrecords_tools.sources.listing import walk
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.split_names import split_named_by
-from tfrecords_tools.sources.text_files import read_text
+from tfrecords_tools.sources.text_files import read_json
 
 _Json = dict[str, Any]
 
@@ -48,10 +47,10 @@ def read(source: Path, options: SourceOptions) -> Dataset:
     if not images and not findings.problems:
         raise UserError(f"{source}: no COCO JSON with `images`, `annotations` and `categories`.")
     finder.count_unused(everywhere=source.is_dir())
-    _check_annotated_once(images, findings)
+    check_annotated_once(images, findings)
     images = finder.with_unique_ids(images)
-    files = [image.image for image in images if isinstance(image.image, Path)]
-    return Dataset(images, tuple(dict.fromkeys(classes)), findings, (*paths, *files))
+    explicit_absence = any(image.absent for image in images)
+    return Dataset(images, tuple(dict.fromkeys(classes)), findings, tuple(paths), explicit_absence)
 
 
 def _instance_files(folder: Path, findings: Findings) -> list[Path]:
@@ -67,10 +66,7 @@ def _instance_files(folder: Path, findings: Findings) -> list[Path]:
 
 def _load(path: Path) -> _Json | None:
     """The file's three lists, or None if it is some other kind of JSON."""
-    try:
-        document = json.loads(read_text(path), object_hook=_without_outline)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: not valid JSON ({error}). Export it again.") from None
+    document = read_json(path, object_hook=_without_outline)
     if not isinstance(document, dict) or not document.keys() & {"images", "annotations"}:
         return None
     for key in ("images", "categories", "annotations"):
@@ -81,7 +77,7 @@ def _load(path: Path) -> _Json | None:
 
 
 def _without_outline(entry: _Json) -> _Json:
-    """Outlines are most of a large file's memory, and boxes are all that we keep."""
+    """Drops the outlines while the file is parsed. They are not used, and fill most memory."""
     entry.pop("segmentation", None)
     return entry
 
@@ -129,22 +125,26 @@ def _images(
 
     images, keys = [], set()
     for entry in document["images"]:
-        key, name = _key(entry.get("id")), entry.get("file_name")
+        key, name = _key(entry.get("id")), entry.get("file_name", entry.get("coco_url"))
         where = f"{path}, image {key}"
         if entry.get("id") is None or not isinstance(name, str):
             findings.problem(where, "an image needs an `id` and a `file_name`.")
         elif key in keys:
             findings.problem(where, "two images have this id. Give each its own.")
         elif file := finder.find(name, homes, split, where):
+            # LVIS checks only some classes in each image, and lists those that it did not find.
+            negatives = entry.get("neg_category_ids")
+            absent = map(_key, negatives) if isinstance(negatives, list) else ()
             image = AnnotatedImage(
-                portable(name),
+                portable(name) if "file_name" in entry else file.name,
                 split,
                 file,
                 where,
                 boxes=tuple(boxes.get(key, ())),
                 present=tuple(dict.fromkeys(tags.get(key, ()))),
-                labelled="annotations" in document,
+                labelled="annotations" in document and negatives is None,
                 size=_size(entry),
+                absent=tuple(names[category] for category in absent if category in names),
             )
             images.append(image)
         keys.add(key)
@@ -161,16 +161,14 @@ def _objects(
     for number, annotation in enumerate(document.get("annotations", []), start=1):
         where = f"{path}, annotation {annotation.get('id', f'number {number}')}"
         image, category = _key(annotation.get("image_id")), _key(annotation.get("category_id"))
-        bbox = annotation.get("bbox")
-        is_box = isinstance(bbox, list) and len(bbox) == 4 and all(map(_is_number, bbox))
-        if "bbox" in annotation and not is_box:
-            findings.problem(
-                where, f"`bbox` is {reprlib.repr(bbox)}, not four numbers: x, y, width, height."
-            )
+        bbox = _bbox(annotation.get("bbox"))
+        if "bbox" in annotation and not bbox:
+            given = reprlib.repr(annotation["bbox"])
+            findings.problem(where, f"`bbox` is {given}, not four numbers: x, y, width, height.")
         if category not in names:
             findings.problem(where, f"the `category_id` {category} is not in `categories`.")
-        elif is_box:
-            x, y, width, height = map(float, bbox)
+        elif bbox:
+            x, y, width, height = bbox
             boxes[image].append(Box(names[category], x, y, x + width, y + height))
         else:
             findings.repair("object without a box, label kept", where)
@@ -178,8 +176,16 @@ def _objects(
     return boxes, tags
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= sys.float_info.max
+def _bbox(value: Any) -> list[float] | None:
+    """The four numbers, which some tools write as text."""
+    try:
+        return (
+            list(map(outlines.number, value))
+            if isinstance(value, list) and len(value) == 4
+            else None
+        )
+    except ValueError:
+        return None
 
 
 def _size(entry: _Json) -> tuple[int, int] | None:
@@ -188,11 +194,3 @@ def _size(entry: _Json) -> tuple[int, int] | None:
     if width.isdecimal() and height.isdecimal() and int(width) and int(height):
         return int(width), int(height)
     return None
-
-
-def _check_annotated_once(images: list[AnnotatedImage], findings: Findings) -> None:
-    first: dict[tuple[str, Path | bytes], AnnotatedImage] = {}
-    for image in images:
-        other = first.setdefault((image.split, image.image), image)
-        if other is not image:
-            findings.problem(image.origin, f"{image.source_id!r} is {other.origin} too. Keep one.")

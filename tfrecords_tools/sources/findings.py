@@ -1,10 +1,12 @@
 """What a conversion repaired, and what stops it."""
 
 import collections
+import contextlib
+from collections.abc import Iterator
 
 from tfrecords_tools.base.errors import UserError
 
-_MOST_SHOWN = 500  # More than anyone mends by hand: so many have one cause.
+_MOST_SHOWN = 500  # More problems than this nearly always share one cause.
 
 
 class Findings:
@@ -21,6 +23,14 @@ class Findings:
     def problem(self, where: object, cause: str) -> None:
         """Notes something ambiguous or unreadable in the file `where`."""
         self.problems.append(f"{where}: {cause}")
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Turns a UserError into a problem, so that the other files are still checked."""
+        try:
+            yield
+        except UserError as error:
+            self.problems.append(str(error))
 
     def raise_problems(self) -> None:
         """Raises one error that lists the problems, if there are any."""

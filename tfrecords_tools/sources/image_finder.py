@@ -1,17 +1,23 @@
 """Matching the image names in annotations to files."""
 
+import bisect
 import collections
 import dataclasses
 import functools
 import os
+import re
 import unicodedata
+import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from tfrecords_tools.sources.annotated import AnnotatedImage
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.listing import is_image, walk
+from tfrecords_tools.sources.listing import IMAGE_SUFFIXES, is_image, walk
 from tfrecords_tools.sources.split_names import split_named_by
+
+_ANNOTATION_FOLDER = re.compile(r"annotations?|labels?|meta(data)?|csvs?|splits?", re.IGNORECASE)
+_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)(?=[^/]+$)")  # Label Studio adds it.
 
 
 def portable(name: str) -> str:
@@ -22,6 +28,32 @@ def portable(name: str) -> str:
 def folded(text: str) -> str:
     """What the spellings of one name share, across case and the encodings of accents."""
     return unicodedata.normalize("NFC", text.strip()).casefold()
+
+
+def names_an_image(text: str) -> bool:
+    """Whether a cell holds the path or the address of an image file."""
+    return any(
+        "." + part.rpartition(".")[2].strip().lower() in IMAGE_SUFFIXES
+        for part in text.split("?")
+        if "." in part
+    )
+
+
+def export_root(source: Path) -> Path:
+    """The folder to look for images in. Files in `annotations/` have theirs beside that folder."""
+    folder = source if source.is_dir() else source.parent
+    if _ANNOTATION_FOLDER.fullmatch(folder.name) and not any(map(is_image, walk(folder))):
+        return folder.parent
+    return folder
+
+
+def check_annotated_once(images: list[AnnotatedImage], findings: Findings) -> None:
+    """Notes a problem for each image that a split has twice."""
+    first: dict[tuple[str, Path | bytes], AnnotatedImage] = {}
+    for image in images:
+        other = first.setdefault((image.split, image.image), image)
+        if other is not image:
+            findings.problem(image.origin, f"{image.source_id!r} is {other.origin} too. Keep one.")
 
 
 class ImageFinder:
@@ -41,13 +73,13 @@ class ImageFinder:
             split: Decides between files of one name in several splits' folders.
         """
         clean = portable(name)
-        candidates = (folder / clean for folder in folders)
-        # Unlike Path.is_file, this answers False for a name that no file could have.
-        exact = next(filter(os.path.isfile, candidates), None)
-        matches = [Path(os.path.normpath(exact))] if exact else self._matches(clean, split)
+        exact = _existing(clean, folders)
+        matches = [exact] if exact else self._search(clean, folders, split)
         if not matches:
+            similar = self._starting_with(clean)
+            hint = f", only names such as {similar}" if similar else ""
             self._findings.problem(
-                where, f"no image {name!r} in {self._root}. Add the file or correct the name."
+                where, f"no image {name!r} in {self._root}{hint}. Add the file or correct the name."
             )
             return None
         if len(matches) > 1:
@@ -57,7 +89,7 @@ class ImageFinder:
             return None
         path = matches[0]
         rival, rival_exact = self._used.setdefault(path, (clean, bool(exact)))
-        if not (exact and rival_exact) and _in_different_folders(clean, rival):
+        if not (exact and rival_exact) and _are_different_photos(clean, rival):
             self._findings.problem(
                 where, f"{name!r} and {rival!r} both lead to {path}. Add the missing image."
             )
@@ -65,6 +97,18 @@ class ImageFinder:
         if not exact or "\\" in name:
             self._findings.repair("image found under a different path", name)
         return path
+
+    def has(self, name: str, folders: Sequence[Path], split: str) -> bool:
+        """Whether `find` would find any image."""
+        clean = portable(name)
+        return bool(_existing(clean, folders) or self._search(clean, folders, split))
+
+    def id_of(self, path: Path) -> str:
+        """The file's path from the root, as an image's id."""
+        depth = len(self._root.parts)
+        if path.parts[:depth] == self._root.parts:
+            return "/".join(path.parts[depth:])
+        return portable(os.path.relpath(path, self._root))
 
     def count_unused(self, *, everywhere: bool) -> None:
         """Names the images never asked for: all below the root, or those beside a used one."""
@@ -82,7 +126,7 @@ class ImageFinder:
         """Gives namesakes from different folders of one split their paths as ids."""
         counts = collections.Counter((image.split, image.source_id) for image in images)
         return [
-            dataclasses.replace(image, source_id=portable(os.path.relpath(image.image, self._root)))
+            dataclasses.replace(image, source_id=self.id_of(image.image))
             if isinstance(image.image, Path) and counts[image.split, image.source_id] > 1
             else image
             for image in images
@@ -119,6 +163,28 @@ class ImageFinder:
     def _splits_with_folders(self) -> set[str | None]:
         return set(self._split_of.values())
 
+    @functools.cached_property
+    def _sorted_names(self) -> list[str]:
+        return sorted(path.name for path in self._images)
+
+    def _starting_with(self, name: str) -> str | None:
+        """An image's name that continues `name`, as `a_red.png` does `a`."""
+        stem = PurePosixPath(name).stem
+        place = bisect.bisect(self._sorted_names, stem)
+        following = self._sorted_names[place : place + 1]
+        return following[0] if stem and following and following[0].startswith(stem) else None
+
+    def _search(self, name: str, folders: Sequence[Path], split: str) -> list[Path]:
+        """The images that a stale name may mean: as it is, or without what a server added."""
+        for spelling in dict.fromkeys([name, *_without_server_parts(name)]):
+            if spelling != name and (path := _existing(spelling, folders)):
+                return [path]
+            if matches := self._matches(spelling, split):
+                return matches
+        # `predict` writes the paths that it was given, which start from where it was run.
+        path = _existing(name, [Path.cwd()]) if "/" in name else None
+        return [path] if path else []
+
     def _match(self, name: str, split: str) -> list[Path]:
         """The images that share the longest ending with `name`."""
         parts = tuple(map(folded, name.split("/")))
@@ -136,7 +202,25 @@ class ImageFinder:
         return matches
 
 
-def _in_different_folders(first: str, second: str) -> bool:
-    """Whether the folders nearest the two files disagree, as far as both names give them."""
+def _existing(name: str, folders: Sequence[Path]) -> Path | None:
+    # Unlike Path.is_file, os.path.isfile answers False for a name that no file could have.
+    paths = (os.path.join(folder, name) for folder in folders)  # noqa: PTH118
+    path = next(filter(os.path.isfile, paths), None)
+    return Path(os.path.normpath(path)) if path else None
+
+
+def _without_server_parts(name: str) -> list[str]:
+    """The file's name in an address: decoded, then also without the prefix of an upload."""
+    path, _, query = name.partition("?")
+    path = query.removeprefix("d=") if query.startswith("d=") else path  # Label Studio's files.
+    path = portable(urllib.parse.unquote(path))
+    return [path, _UPLOAD_PREFIX.sub("", path)]
+
+
+def _are_different_photos(first: str, second: str) -> bool:
+    """Whether two names disagree in the folders that both give, or are two separate uploads."""
+    if first == second:
+        return False
+    prefixes = {found[0] for name in (first, second) if (found := _UPLOAD_PREFIX.search(name))}
     folders = [reversed(folded(name).split("/")[:-1]) for name in (first, second)]
-    return any(one != other for one, other in zip(*folders, strict=False))
+    return len(prefixes) > 1 or any(one != other for one, other in zip(*folders, strict=False))

@@ -13,7 +13,9 @@ class SourceOptions:
     format: str | None = flag(
         None, "The layout of --source. Default: recognised from its files.", choices=tuple(FORMATS)
     )
-    source: str | None = flag(None, "A folder, an archive or an annotation file.")
+    source: str | None = flag(
+        None, "A folder, an archive or an annotation file.", group="Start here"
+    )
     records_dir: str | None = flag(None, "The TFRecords. Default: in the user's cache folder.")
     download: str | None = flag(
         None,
@@ -32,4 +34,6 @@ class SourceOptions:
         None,
         "The tags to learn, for photos without labels or to add to a source's: `cat,dog`, or a "
         "file with `name` or `name: description` on each line.",
+        group="Start here",
+        commas=True,
     )

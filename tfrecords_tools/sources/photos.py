@@ -20,17 +20,23 @@ def read(source: Path, options: SourceOptions) -> Dataset:
 
 def list_photos(folder: Path, findings: Findings) -> list[Path]:
     """The photos below `folder`, of which there must be some. Other files are counted."""
+    photos, others = photos_and_others(folder)
+    for path in others:
+        findings.repair("file that is not an image, left out", path)
+    return photos
+
+
+def photos_and_others(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The photos below `folder`, of which there must be some, and the other files."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give the folder that holds the photos.")
-    photos = []
+    photos: list[Path] = []
+    others: list[Path] = []
     for path in walk(folder):
-        if is_image(path):
-            photos.append(path)
-        else:
-            findings.repair("file that is not an image, left out", path)
+        (photos if is_image(path) else others).append(path)
     if not photos:
         raise UserError(f"{folder}: no images in this folder or below it.")
-    return photos
+    return photos, others
 
 
 def unlabelled(root: Path, photos: list[Path]) -> Iterator[AnnotatedImage]:

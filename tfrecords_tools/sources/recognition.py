@@ -7,10 +7,12 @@ from pathlib import Path
 
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import folders, listing
-from tfrecords_tools.sources.class_list import read_classes
+from tfrecords_tools.sources.class_list import missing_from, read_classes
 from tfrecords_tools.sources.formats import FORMATS
+from tfrecords_tools.sources.keywords import keywords_of
 from tfrecords_tools.sources.options import SourceOptions
-from tfrecords_tools.sources.signatures import annotation_formats, samples
+from tfrecords_tools.sources.sidecars import sidecars_of
+from tfrecords_tools.sources.signatures import annotation_formats, samples, spread
 from tfrecords_tools.sources.split_names import by_split_folder
 from tfrecords_tools.sources.text_files import read_start
 
@@ -22,6 +24,7 @@ file as --source:
   a.jpg,cat;dog
   b.jpg,dog
 """
+_PHOTOS_OPENED = 200  # To look for keywords.
 _LABEL_SUFFIXES = (".txt", ".lst", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".arff")
 
 
@@ -39,7 +42,7 @@ def recognise(source: Path, options: SourceOptions, earlier: str | None = None) 
     photos = files["image"]
     fitting = annotation_formats(files, alone=not source.is_dir())
     if not fitting and source.is_dir() and photos:
-        fitting = _formats_of_plain_photos(source, photos, options)
+        fitting = _formats_of_plain_photos(source, files, options)
         unread = next(_files_that_name_photos(files), None)
         if unread and earlier not in fitting:
             ways = [f"To ignore that file, pass --format={name}." for name in fitting]
@@ -66,17 +69,42 @@ def recognise(source: Path, options: SourceOptions, earlier: str | None = None) 
 
 
 def _formats_of_plain_photos(
-    source: Path, photos: list[Path], options: SourceOptions
+    source: Path, files: dict[str, list[Path]], options: SourceOptions
 ) -> dict[str, Path]:
     """The formats that need no annotation file and fit, each with a path that shows it."""
-    if options.classes:
-        filed = folders.filed_by_class(source, photos, read_classes(options.classes))
-        tagged = next((path for path, _, tags in filed if tags), None)
-        return {"folders": tagged.parent} if tagged else {"photos": source}
-    root = folders.below_wrappers(source, photos)
-    tags = {names[0]: path for path, _, names in by_split_folder(root, photos, {"train"}) if names}
-    # A single folder, such as `images`, tells no photo from another.
-    return {"folders": min(tags.values()).parent} if len(tags) > 1 else {}
+    photos, classes = files["image"], read_classes(options.classes)
+    if classes:
+        filed = folders.filed_by_class(source, photos, classes)
+        tag_folders = [path.parent for path, _, tags in filed if tags]
+    else:
+        root = folders.below_wrappers(source, photos)
+        tops = {
+            names[0]: path for path, _, names in by_split_folder(root, photos, {"train"}) if names
+        }
+        # A single folder, such as `images`, tells no photo from another.
+        tag_folders = [path.parent for path in tops.values()] if len(tops) > 1 else []
+    fitting = {"folders": tag_folders[0]} if tag_folders else {}
+
+    sidecars = sidecars_of(photos, files[".xmp"])
+    sample = spread(photos, _PHOTOS_OPENED)
+    tagged = [photo for photo in sample if _has_keywords(photo, sidecars.get(photo), classes)]
+    if fitting:  # A few photos from the web bring keywords along, which are not the user's labels.
+        tagged = tagged if 2 * len(tagged) >= len(sample) else []
+    elif not tagged:
+        rest = spread(list(sidecars), _PHOTOS_OPENED)
+        tagged = [photo for photo in rest if _has_keywords(photo, sidecars[photo], classes)]
+    if tagged:
+        fitting["keywords"] = tagged[0]
+    return fitting or ({"photos": source} if classes else {})
+
+
+def _has_keywords(photo: Path, sidecar: Path | None, classes: dict[str, str]) -> bool:
+    """Whether the photo has a keyword, which must be one of `classes` if there are any."""
+    try:
+        keywords = keywords_of(photo, sidecar)
+    except UserError:
+        return False
+    return len(missing_from(classes, keywords)) < len(keywords) if classes else bool(keywords)
 
 
 def _files_that_name_photos(files: dict[str, list[Path]]) -> Iterator[Path]:

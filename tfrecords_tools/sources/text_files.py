@@ -1,8 +1,9 @@
-"""Reading an annotation file as text."""
+"""Reading an annotation file as text or as JSON."""
 
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.base.limits import read_annotation
@@ -28,6 +29,19 @@ def read_start(path: Path, size: int = 1 << 16) -> str:
     with path.open("rb") as file:
         data = file.read(size)
     return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def read_json(path: Path, **hooks: Any) -> Any:
+    """The file's JSON document. `hooks` go to `json.loads`."""
+    return parse_json(read_text(path), path, **hooks)
+
+
+def parse_json(text: str, where: object, **hooks: Any) -> Any:
+    """The JSON document in `text`, which is at `where`."""
+    try:
+        return json.loads(text, **hooks)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{where}: not valid JSON ({error}). Export it again.") from None
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

@@ -45,7 +45,9 @@ class Vocabulary:
             )
         uses = _count_uses(dataset)
         chosen = {
-            key: _tidy(max(names, key=lambda name: (uses[name], name.isascii(), _tidy(name))))
+            key: _tidy(
+                max(names, key=lambda name: (uses[name], _tidy(name).isascii(), _tidy(name)))
+            )
             for key, names in spellings.items()
         }
         was_sorted = list(dataset.classes) == sorted(dataset.classes)

@@ -4,9 +4,11 @@ import json
 import pytest
 
 from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.conversion.encoding import class_states
 from tfrecords_tools.sources import coco
 from tfrecords_tools.sources.annotated import Box
 from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.vocabulary import Vocabulary
 
 
 def document(category=7, annotation=(), **fields):
@@ -139,3 +141,15 @@ def test_real_coco(real_data):
     expected = sum(len(json.loads(path.read_text())["annotations"]) for path in files)
     assert sum(len(image.boxes) for image in dataset.images) == expected
     assert not dataset.findings.problems
+
+
+def test_a_bbox_may_be_written_as_text(read):
+    assert read(document(annotation={"bbox": ["1", "2", "3.5", "4"]})).images[0].boxes == (CAT,)
+
+
+def test_lvis_rules_out_only_its_negative_classes(read):
+    image = {"id": 1, "coco_url": "http://host/train2017/a.jpg", "neg_category_ids": [8]}
+    categories = [{"id": 7, "name": "cat"}, {"id": 8, "name": "dog"}, {"id": 9, "name": "owl"}]
+    dataset = read(document(images=[image], categories=categories), ["train2017/a.jpg"])
+    assert class_states(dataset.images[0], Vocabulary(dataset)).tolist() == [1, 0, 2]
+    assert dataset.explicit_absence

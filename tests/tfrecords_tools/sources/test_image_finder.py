@@ -73,3 +73,16 @@ def test_unused_images_are_named_from_a_relative_root(root, monkeypatch):
         unused = findings.repairs["image that no annotation names, left out"]
         assert len(unused) == expected
         assert "test/9.jpg" in unused
+
+
+def test_two_uploads_of_one_name_are_two_photos(root):
+    findings = Findings()
+    finder = ImageFinder(root, findings)
+    assert finder.find("/up/0123abcd-2.jpg", [root], "train", "here") == root / "dogs/2.jpg"
+    assert finder.find("/up/4567abcd-2.jpg", [root], "train", "here") is None
+
+
+def test_a_missing_image_is_shown_a_name_that_continues_its_own(root):
+    findings = Findings()
+    ImageFinder(root, findings).find("bot", [root], "train", "here")
+    assert "only names such as both.jpg" in findings.problems[0]

@@ -99,10 +99,11 @@ def test_a_missing_size_is_left_to_the_image(tmp_path, size):
         "\r\n<?xml version='1.0'?><!-- note -->" + xml(item("<![CDATA[ é ]]>")),
         ("<?xml version='1.0' encoding='ISO-8859-1'?>" + xml(item("é"))).encode("latin-1"),
         xml(item("é")).encode("utf-16"),
+        ("<?xml version='1.0' encoding='gb2312'?>" + xml(item("é"))).encode("gb2312"),
         xml(item("é")).replace("<annotation>", "<annotation xmlns='urn:x' verified='yes'>"),
         xml(f"<objects>{item('é')}</objects>").replace("annotation", "Annotation"),
     ],
-    ids=["bom", "comment", "latin-1", "utf-16", "namespace", "wrapped"],
+    ids=["bom", "comment", "latin-1", "utf-16", "gb2312", "namespace", "wrapped"],
 )
 def test_other_spellings_of_one_file(tmp_path, text):
     image = only(tmp_path, text)
@@ -217,6 +218,24 @@ def devkit(stems, **lists):
 def test_lists_give_the_splits(tmp_path, lists, splits):
     dataset = read(tmp_path, devkit(["a", "b 1", "c"], **lists) | {"SegmentationClass/a.png": ""})
     assert [row[0] for row in sorted(labelled(dataset), key=lambda row: row[1])] == splits.split()
+
+
+def test_cvats_tags_in_the_per_class_lists_join_the_boxes(tmp_path):
+    lists = {"cat_default": "a -1", "night_default": "a  1", "background_default": "a -1"}
+    dataset = read(tmp_path, devkit("ab", default="# first batch\na\nb", **lists))
+    vocabulary = Vocabulary(dataset)
+    assert vocabulary.classes == ("cat", "night")
+    assert [class_states(i, vocabulary).tolist() for i in dataset.images] == [[1, 1], [1, 0]]
+    assert dataset.explicit_absence
+
+
+def test_lists_of_images_with_their_xml_give_the_splits(tmp_path):
+    lists = {
+        "train_list.txt": "JPEGImages/a 1.jpg Annotations/a 1.xml\n",
+        "valid.txt": "./JPEGImages/b.jpg\t./Annotations/b.xml\r\n",
+    }
+    dataset = read(tmp_path, devkit(["a 1", "b"]) | lists)
+    assert labelled(dataset) == [("train", "a 1", "cat"), ("val", "b", "cat")]
 
 
 def test_unlisted_xml_is_left_out_and_a_test_image_without_labels_is_unknown(tmp_path):

@@ -4,7 +4,7 @@ from tfrecords_tools.base import limits
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.vocabulary import Vocabulary
+from tfrecords_tools.sources.vocabulary import Vocabulary, class_key
 
 
 def dataset_of(classes, used=()):
@@ -34,3 +34,13 @@ def test_empty_and_endless_names_are_problems():
 def test_too_many_classes():
     with pytest.raises(UserError, match="30,001 classes"):
         Vocabulary(dataset_of(map(str, range(limits.MAX_CLASSES + 1))))
+
+
+def test_invisible_characters_and_width_make_no_new_class():
+    spellings = ["cat", "c\u200bat", "\ufeffCat\u200d", "\uff43\uff41\uff54", "ca\u00adt \u200e"]
+    assert set(map(class_key, spellings)) == {"cat"}
+    assert class_key("\uff76\uff9e") == class_key("\u30ac")
+    assert class_key("m\u00b2") != class_key("m2")
+    assert Vocabulary(Dataset([], ("\uff43\uff41\uff54", "c\u200bat"), Findings())).classes == (
+        "cat",
+    )

@@ -165,3 +165,45 @@ def test_one_label_file_for_two_images(read):
 def test_unusable_exports_are_refused(read, files, cause):
     with pytest.raises(UserError, match=cause):
         read(files)
+
+
+@pytest.mark.parametrize("points", ["0.3 0.2 2 0.6 0.3 2", "0.3 0.2 2", "0.0 0.0 0 0.0 0.0 0"])
+def test_keypoints_are_told_from_a_polygon_without_data_yaml(read, points):
+    files = {"classes.txt": "cat\ndog", "labels/a.txt": f"{LINE.strip()} {points}"}
+    assert read(files).images[0].boxes == (DOG,)
+
+
+def test_a_percent_encoded_label_file_is_its_images(read):
+    files = {"classes.txt": "cat\ndog", "labels/no%C3%ABl%201.txt": LINE}
+    assert read(files, ["images/no\u00ebl 1.jpg"]).images[0].boxes == (DOG,)
+
+
+NEIGHBOURS = (
+    "pets/images/train/a",
+    "pets/images/val/b",
+    "pets/images/old/c",
+    "cars/images/train/z",
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "paths"),
+    [
+        ("pets.yaml", "path: pets\ntrain: images/train\nval: images/val"),
+        ("pets.yaml", "path: /gone/pets\ntrain: images/train\nval: images/val"),
+        ("pets.yaml", "train: pets/images/train\nval: /gone/valid/images"),
+        ("cars/pets.yaml", "path: ../pets\ntrain: images/train\nval: images/val"),
+    ],
+)
+@pytest.mark.parametrize("as_source", [False, True])
+def test_only_the_declared_folders_of_the_declared_dataset_are_read(read, name, paths, as_source):
+    labels = {f"{stem}.txt".replace("images", "labels"): LINE for stem in NEIGHBOURS}
+    images = [f"{stem}.jpg" for stem in NEIGHBOURS]
+    dataset = read({name: NAMES + paths, **labels}, images, below=name * as_source)
+    assert splits(dataset) == {"a": "train", "b": "val"}
+
+
+def test_stale_paths_beside_several_datasets_are_refused(read):
+    labels = {f"{stem}.txt".replace("images", "labels"): LINE for stem in NEIGHBOURS}
+    with pytest.raises(UserError, match="cars/ or pets/"):
+        read({"x.yaml": NAMES + "train: images/train", **labels}, [f"{s}.jpg" for s in NEIGHBOURS])

@@ -34,10 +34,10 @@ def states_of(used: Iterable[int | None], blank_labels: str | None) -> dict[int 
     """The state of each mark, given the marks in use. One that is ambiguous is left out."""
     used = set(used)
     states: dict[int | None, int] = {state: state for state in (ABSENT, PRESENT, UNKNOWN)}
+    # Beside 0, -1 is a third answer, as CheXpert's "uncertain" is.
+    states[MINUS_ONE] = UNKNOWN if ABSENT in used else ABSENT
     if blank_labels:
-        states[BLANK] = states[MINUS_ONE] = {"absent": ABSENT, "unknown": UNKNOWN}[blank_labels]
+        states[BLANK] = {"absent": ABSENT, "unknown": UNKNOWN}[blank_labels]
     elif not used & {ABSENT, MINUS_ONE}:
         states[BLANK] = ABSENT
-    if ABSENT not in used:
-        states[MINUS_ONE] = ABSENT
     return states

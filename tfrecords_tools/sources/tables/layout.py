@@ -1,16 +1,20 @@
 """What each column of a tag table is for."""
 
 import dataclasses
+import re
 
 from tfrecords_tools.sources.findings import Findings
+from tfrecords_tools.sources.image_finder import names_an_image
 from tfrecords_tools.sources.tables.class_columns import BLANK, mark_of
-from tfrecords_tools.sources.tables.table_files import (
+from tfrecords_tools.sources.tables.header import (
     IMAGE_HEADERS,
     LABEL_HEADERS,
-    Table,
+    VAGUE_IMAGE_HEADERS,
     label_key,
 )
+from tfrecords_tools.sources.tables.table_files import Table
 
+_SCORE = re.compile(r"(0|1)([.,]\d*)?|\d([.,]\d+)?[eE]-\d+|")
 _ROW_NUMBERS = ("", "unnamed0", "index", "id")
 _VAGUE_HEADERS = ("class", "category", "categories", "keywords", "target")
 _VERDICT_HEADERS = ("confidence", "present", "state", "value")
@@ -25,6 +29,7 @@ class Layout:
         verdict: Says whether the row's tags are present, as Open Images' `Confidence` does.
         classes: Columns that are headed by a class and hold marks such as 0 and 1.
         cells: Every different cell of `verdict` and `classes`.
+        scored: The classes that head columns of scores, in a table that `predict` wrote.
     """
 
     image: int
@@ -34,6 +39,7 @@ class Layout:
     verdict: int | None
     classes: list[int]
     cells: set[str]
+    scored: list[str]
 
 
 def layout_of(table: Table, findings: Findings) -> Layout:
@@ -42,11 +48,17 @@ def layout_of(table: Table, findings: Findings) -> Layout:
     marks = [set(map(mark_of, column)) - {BLANK} for column in cells]
     # A column of marks is a class's, even where the class is called `photo` or `tag`.
     marked = {place for place, found in enumerate(marks) if found and None not in found}
-    images = [table.keys.index(key) for key in IMAGE_HEADERS if key in table.keys]
-    image = min(images, key=marked.__contains__)
-    split, group = table.column("split", "set", "subset"), table.column("group")
+    scores = _score_columns(table, cells, marks)
+    marked -= scores
+    free = [place for place in range(len(cells)) if place not in scores]
+
+    def column(*keys: str) -> int | None:
+        return next((place for key in keys for place in free if table.keys[place] == key), None)
+
+    image = _image_column(table, free, marked, findings)
+    split, group = column("split", "set", "subset"), column("group")
     split = None if split in marked else split
-    rest = [place for place in range(len(cells)) if place not in (image, split, group)]
+    rest = [place for place in free if place not in (image, split, group)]
 
     tags: list[int] = []
     for key in LABEL_HEADERS:
@@ -59,29 +71,63 @@ def layout_of(table: Table, findings: Findings) -> Layout:
         if found and not one_of_the_classes:
             tags = found
             break
-    verdict = table.column(*_VERDICT_HEADERS) if tags else None
+    verdict = column(*_VERDICT_HEADERS) if tags else None
     verdict = verdict if verdict in marked else None
     if tags and key in _VAGUE_HEADERS and len(marked.intersection(rest) - {*tags, verdict}) > 1:
         findings.problem(
-            table.path,
+            table.name,
             f"are the labels under {table.header[tags[0]]!r}, or in the 0/1 columns? "
             "Head that column `labels`, or remove it.",
         )
     classes = [] if tags else _class_columns(table, rest, marks, findings)
 
     if classes and group in marked:
-        findings.problem(table.path, "is `group` a class? Rename it, or give the groups names.")
+        findings.problem(table.name, "is `group` a class? Rename it, or give the groups names.")
     left_out = sorted(set(rest) - {*tags, *classes, verdict})
     for place in left_out:
-        findings.repair("column left out", f"{table.path}, {table.header[place]!r}")
+        findings.repair("column left out", f"{table.name}, {table.header[place]!r}")
     if not tags and not classes and any(table.keys[p] not in _ROW_NUMBERS for p in left_out):
         findings.problem(
-            table.path, "no `labels` column and no 0/1 columns. Head the tags' column `labels`."
+            table.name,
+            "no `labels` column and no 0/1 columns. Head the tags' column `labels`, "
+            "as in `image,labels`.",
         )
     read = classes if verdict is None else [verdict]
-    return Layout(
-        image, split, group, tags, verdict, classes, set().union(*(cells[p] for p in read))
-    )
+    used = set().union(*(cells[place] for place in read))
+    scored = [table.header[place] for place in sorted(scores)]
+    return Layout(image, split, group, tags, verdict, classes, used, scored)
+
+
+def _score_columns(table: Table, cells: list[set[str]], marks: list[set[int | None]]) -> set[int]:
+    """The columns of scores that `predict` puts after `image,labels`, whatever their headers."""
+    if table.keys[:2] != ["image", "labels"]:
+        return set()
+    scores = {
+        place
+        for place in range(2, len(cells))
+        if marks[place] and all(_SCORE.fullmatch(cell.strip()) for cell in cells[place])
+    }
+    return scores if any(None in marks[place] for place in scores) else set()
+
+
+def _image_column(table: Table, places: list[int], marked: set[int], findings: Findings) -> int:
+    """The column with an image's header or, where that is just `id` or missing, with file names."""
+    headed = [place for key in IMAGE_HEADERS for place in places if table.keys[place] == key]
+    best = min(headed, key=marked.__contains__, default=None)
+    if best is not None and table.keys[best] not in VAGUE_IMAGE_HEADERS:
+        return best
+    first = table.rows[:20]
+    named = [place for place in places if any(names_an_image(row[place]) for row in first)]
+    if best is not None:  # Photos that were downloaded from a column of addresses go by their ids.
+        named = [place for place in named if not any("://" in row[place] for row in first)]
+        if best in named or not named:
+            return best
+    if len(named) != 1:
+        options = " or ".join(repr(table.header[place]) for place in named) or "which header"
+        findings.problem(
+            table.name, f"are the images under {options}? Give each its own row, under `image`."
+        )
+    return named[0] if named else 0
 
 
 def _class_columns(
@@ -97,11 +143,11 @@ def _class_columns(
         if numbers_rows or no_tags or marks[place] == {None}:
             continue
         if not name:
-            findings.problem(table.path, f"column {place + 1} has no header. Name its class.")
+            findings.problem(table.name, f"column {place + 1} has no header. Name its class.")
         elif None in marks[place]:
             row = next(i for i, cells in enumerate(table.rows) if mark_of(cells[place]) is None)
             findings.problem(
-                f"{table.path}, line {table.lines[row]}",
+                table.place(table.lines[row]),
                 f"{table.rows[row][place]!r} under {name!r} is neither present nor absent. "
                 "Write 1 or 0, or remove the column if it is not a class.",
             )

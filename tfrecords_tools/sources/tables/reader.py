@@ -1,23 +1,26 @@
 """Tag tables: a row an image, a row an image and label, or a column a class."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import ImageFinder, portable
-from tfrecords_tools.sources.listing import canonical_split, walk
+from tfrecords_tools.sources.image_finder import ImageFinder, export_root, portable
+from tfrecords_tools.sources.label_studio.reader import dataset_of
+from tfrecords_tools.sources.label_studio.tasks import Entry, is_flat_export
+from tfrecords_tools.sources.listing import canonical_split
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.split_names import SPLITS, split_named_by
+from tfrecords_tools.sources.tables import open_images
 from tfrecords_tools.sources.tables.class_columns import BLANK, mark_of, states_of
+from tfrecords_tools.sources.tables.containers import NOT_LABELLED
 from tfrecords_tools.sources.tables.layout import Layout, layout_of
-from tfrecords_tools.sources.tables.table_files import Table, read_table, text_of
+from tfrecords_tools.sources.tables.table_files import Table, find_tables, read_tables, text_of
 from tfrecords_tools.sources.tables.tag_cells import TagCell, split_cells
+from tfrecords_tools.sources.untagged import settle_untagged
 from tfrecords_tools.sources.vocabulary import class_key
 
 
@@ -39,66 +42,63 @@ class _Entry:
 def read(source: Path, options: SourceOptions) -> Dataset:
     """Reads a table, or a folder with a table for each split."""
     findings = Findings()
-    root = source if source.is_dir() else source.parent
-    paths = _tables_in(source, findings) if source.is_dir() else [source]
-    sheets = list(_read_sheets(paths, root, findings))
+    paths = find_tables(source, findings) if source.is_dir() else [source]
+    tables = list(_read_tables(paths, findings))
+    if tables and all(is_flat_export(_as_entries(table, 100)) for table in tables):
+        return dataset_of({table.path: _as_entries(table) for table in tables}, source, findings)
+    root = export_root(source)
+    sheets = [
+        _Sheet(
+            table,
+            layout_of(table, findings),
+            split_named_by([*table.path.relative_to(root).parts, table.sheet]),
+        )
+        for table in tables
+    ]
     finder = ImageFinder(root, findings)
     entries = _gather(sheets, finder, root, findings)
     finder.count_unused(everywhere=source.is_dir())
 
-    cells = [
-        TagCell(text_of(row[place]), number, where)
-        for number, entry in enumerate(entries)
-        for row, where in entry.rows
-        for place in entry.sheet.layout.tags
-    ]
-    tags = split_cells(cells, options.tag_separator, findings)
+    beside = {path for table in tables for path in table.path.parent.glob("*.csv")}
+    descriptions = sorted(filter(open_images.is_class_descriptions, beside))
+    tags = _tags_of_cells(entries, descriptions, options.tag_separator, findings)
     states = _states_of_cells(sheets, options.blank_labels, findings)
+    explicit_absence = any(states[cell] == ABSENT and mark_of(cell) != BLANK for cell in states)
     columns = [sheet.table.header[place] for sheet in sheets for place in sheet.layout.classes]
     classes = tuple(dict.fromkeys([*columns, *sorted(set().union(*tags.values()))]))
-    lacking = {sheet.table.path: _lacking(sheet, classes, findings) for sheet in sheets}
+    lacking = {id(sheet): _lacking(sheet, classes, findings) for sheet in sheets}
     images = [
-        _labelled(entry, tags, states, lacking[entry.sheet.table.path], findings)
+        _labelled(entry, tags, states, lacking[id(entry.sheet)], explicit_absence, findings)
         for entry in entries
     ]
-    files = [image.image for image in images if isinstance(image.image, Path)]
-    explicit_absence = any(states[cell] == ABSENT and mark_of(cell) != BLANK for cell in states)
-    images = finder.with_unique_ids(images)
-    return Dataset(images, classes, findings, (*paths, *files), explicit_absence)
+    # In `predict`'s table an empty cell is the model's answer, which the user has let stand.
+    is_predicted = any(sheet.layout.scored for sheet in sheets)
+    blank_labels = options.blank_labels or ("absent" if is_predicted else None)
+    blank = [
+        not image.present and _is_blank(entry) for image, entry in zip(images, entries, strict=True)
+    ]
+    images = settle_untagged(finder.with_unique_ids(images), blank, blank_labels, findings)
+    return Dataset(images, classes, findings, (*paths, *descriptions), explicit_absence)
 
 
-def _tables_in(folder: Path, findings: Findings) -> list[Path]:
-    """The tables called after a split; else those whose path mentions one; else the only one."""
-    tables = [path for path in walk(folder) if path.suffix.lower() in (".csv", ".tsv")]
-    chosen = (
-        [path for path in tables if canonical_split(path.stem) in SPLITS]
-        or [path for path in tables if split_named_by(path.relative_to(folder).parts)]
-        or (tables if len(tables) == 1 else [])
-    )
-    if not chosen:
-        raise UserError(
-            f"{folder}: no train.csv, val.csv or test.csv among its {len(tables)} tables. "
-            "Give the table itself as --source."
-        )
-    for path in sorted(set(tables) - set(chosen)):
-        findings.repair("table left out", path)
-    return chosen
-
-
-def _read_sheets(paths: list[Path], root: Path, findings: Findings) -> Iterator[_Sheet]:
+def _read_tables(paths: list[Path], findings: Findings) -> Iterator[Table]:
     for path in paths:
-        try:
-            table = read_table(path, findings)
-        except UserError as error:
-            findings.problems.append(str(error))
-            continue
-        if table.rows:
-            split = split_named_by(path.relative_to(root).parts)
-            yield _Sheet(table, layout_of(table, findings), split)
-        elif len(paths) > 1:
-            findings.repair("table without rows left out", path)
-        else:
-            findings.problem(path, "no rows to read under the header.")
+        with findings.collecting():
+            tables = read_tables(path, findings)
+            for table in tables:
+                if table.rows:
+                    yield table
+                elif len(paths) > 1 or len(tables) > 1:
+                    findings.repair("table without rows left out", table.name)
+                else:
+                    findings.problem(table.name, "no rows to read under the header.")
+
+
+def _as_entries(table: Table, most: int | None = None) -> list[Entry]:
+    return [
+        (table.place(line), dict(zip(table.header, row, strict=True)))
+        for line, row in zip(table.lines[:most], table.rows[:most], strict=True)
+    ]
 
 
 def _gather(
@@ -109,12 +109,12 @@ def _gather(
     for sheet in sheets:
         table, layout, _ = sheet
         for row, line in zip(table.rows, table.lines, strict=True):
-            where = f"{table.path}, line {line}"
+            where = table.place(line)
             name, split, group = (
                 "" if place is None else text_of(row[place])
                 for place in (layout.image, layout.split, layout.group)
             )
-            split = canonical_split(split) or sheet.split or ("train" * (layout.split is None))
+            split = _split_of(split, name, sheet)
             if split not in SPLITS:
                 findings.problem(where, f"the split {split!r} is not train, val or test.")
                 continue
@@ -136,6 +136,47 @@ def _gather(
     return list(entries.values())
 
 
+def _split_of(cell: str, image: str, sheet: _Sheet) -> str:
+    """The row's split: its cell's, else its table's. Empty if it has none where others do."""
+    if split := canonical_split(cell) or sheet.split:
+        return "train" if split == "unassigned" else split  # Vertex AI's word for any split.
+    if sheet.layout.split is not None:
+        return ""
+    # Hugging Face's metadata file may stand above the folders of the splits.
+    folder = canonical_split(portable(image).partition("/")[0])
+    return folder if sheet.table.path.stem == "metadata" and folder in SPLITS else "train"
+
+
+def _tags_of_cells(
+    entries: list[_Entry], descriptions: list[Path], separator: str | None, findings: Findings
+) -> dict[str, tuple[str, ...]]:
+    """The tags in each text that a tags column holds."""
+    cells = [
+        TagCell(text, number, where)
+        for number, entry in enumerate(entries)
+        for row, where in entry.rows
+        for place in entry.sheet.layout.tags
+        if (text := text_of(row[place])) != NOT_LABELLED
+    ]
+    layouts = {id(entry.sheet): entry.sheet.layout for entry in entries}.values()
+    tags = split_cells(
+        cells, separator, findings, (name for each in layouts for name in each.scored)
+    )
+    names = open_images.names_of_codes(descriptions)
+    return {text: tuple(names.get(tag, tag) for tag in found) for text, found in tags.items()}
+
+
+def _is_blank(entry: _Entry) -> bool:
+    """Whether the rows of an image without tags say nothing at all, not even absent or unknown."""
+    layout = entry.sheet.layout
+    marks = layout.classes if layout.verdict is None else [layout.verdict]
+    return bool(layout.tags or layout.classes) and all(
+        all(mark_of(row[place]) == BLANK for place in marks)
+        and all(text_of(row[place]) != NOT_LABELLED for place in layout.tags)
+        for row, _ in entry.rows
+    )
+
+
 def _states_of_cells(
     sheets: list[_Sheet], blank_labels: str | None, findings: Findings
 ) -> dict[str, int]:
@@ -153,7 +194,7 @@ def _states_of_cells(
                 if row[place] in unclear
             )
             findings.problem(
-                f"{table.path}, line {line}",
+                table.place(line),
                 f"{repr(cell) if cell else 'an empty cell'} under {name!r} is ambiguous, as other "
                 "cells say absent outright. Pass --blank_labels=absent or --blank_labels=unknown.",
             )
@@ -165,7 +206,7 @@ def _lacking(sheet: _Sheet, classes: tuple[str, ...], findings: Findings) -> tup
     own = {class_key(sheet.table.header[place]) for place in sheet.layout.classes}
     lacking = tuple(name for name in classes if own and class_key(name) not in own)
     for name in lacking:
-        findings.repair("class without a column, unknown there", f"{sheet.table.path}, {name!r}")
+        findings.repair("class without a column, unknown there", f"{sheet.table.name}, {name!r}")
     return lacking
 
 
@@ -174,13 +215,18 @@ def _labelled(
     tags: dict[str, tuple[str, ...]],
     states: dict[str, int],
     lacking: tuple[str, ...],
+    explicit_absence: bool,
     findings: Findings,
 ) -> AnnotatedImage:
     table, layout, _ = entry.sheet
     said: dict[int, list[str]] = {PRESENT: [], ABSENT: [], UNKNOWN: []}
+    # A table that rules classes out row by row, as Open Images does, leaves the others open.
+    is_partial = layout.verdict is not None and explicit_absence
     for row, _ in entry.rows:
+        texts = [text_of(row[place]) for place in layout.tags]
+        is_partial |= NOT_LABELLED in texts
         state = PRESENT if layout.verdict is None else states[row[layout.verdict]]
-        said[state] += itertools.chain.from_iterable(tags[text_of(row[p])] for p in layout.tags)
+        said[state] += [tag for text in texts for tag in tags.get(text, ())]
         for place in layout.classes:
             said[states[row[place]]].append(table.header[place])
     present = dict.fromkeys(said[PRESENT])
@@ -192,5 +238,6 @@ def _labelled(
         entry.image,
         present=tuple(present),
         unknown=(*sorted(unknown), *lacking),
-        labelled=bool(layout.tags or layout.classes),
+        labelled=bool(layout.tags or layout.classes) and not is_partial,
+        absent=tuple(said[ABSENT]) if is_partial else (),
     )

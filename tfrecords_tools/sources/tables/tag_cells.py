@@ -4,13 +4,16 @@ import ast
 import collections
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.tables.table_files import text_of
+from tfrecords_tools.sources.vocabulary import class_key
 
 _SEPARATOR = re.compile(r"[;,|\n\uff1b\uff0c\uff5c\u3001]")  # With their East Asian forms.
+_RARE_SEPARATORS = "#/+&"
+_MOST_PARTS = 8  # That separators may cut one known name into.
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _QUOTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_QUOTED})[\s,;]*)*[\])}}]")
 _LIST_START = re.compile(r"""\[|[({]\s*["']""")
@@ -25,24 +28,53 @@ class TagCell(NamedTuple):
 
 
 def split_cells(
-    cells: Sequence[TagCell], separator: str | None, findings: Findings
+    cells: Sequence[TagCell], separator: str | None, findings: Findings, known: Iterable[str] = ()
 ) -> dict[str, tuple[str, ...]]:
-    """Maps each cell's text to its tags. One cell cannot tell how it is split; all of them can."""
+    """Maps each cell's text to its tags. Whether a space separates tags is judged from all cells.
+
+    Args:
+        separator: The user's choice, or None for the usual ones.
+        known: Names that are sure to be classes. They stay whole, whatever they hold.
+    """
+    keys = set(map(class_key, known))
     tags: dict[str, tuple[str, ...]] = {}
     for text, _, where in cells:
         if text in tags:
             continue
         try:
-            pieces = _split(text, separator)
+            pieces = _split_known(text, keys) if keys and not separator else _split(text, separator)
         except (ValueError, SyntaxError):
             findings.problem(where, f"cannot read {text!r} as a list. Write it as ['a', 'b'].")
             pieces = []
         if len(pieces) > 2 and set(pieces) <= {"0", "1"}:
             findings.problem(where, f"{text!r} names no classes. Give each class its own column.")
         tags[text] = tuple(dict.fromkeys(filter(None, pieces)))
+    if keys:  # Only a new tag that is made of known ones is in doubt.
+        doubtful = {
+            text
+            for text, found in tags.items()
+            for key in map(class_key, found)
+            if key not in keys and keys.issuperset(key.split())
+        }
+        cells = [cell for cell in cells if cell.text in doubtful]
     if not separator:
         _check_separators(cells, tags, findings)
+        _check_rare_separators(cells, tags, findings)
     return tags
+
+
+def _split_known(text: str, keys: set[str]) -> list[str]:
+    """Splits at the usual separators, except inside a name whose key is in `keys`."""
+    ends = [*(found.start() for found in _SEPARATOR.finditer(text)), len(text)]
+    pieces, start = [], 0
+    while start <= len(text):
+        ahead = [end for end in ends if end >= start][:_MOST_PARTS]
+        whole = (end for end in ahead[::-1] if class_key(text_of(text[start:end])) in keys)
+        end = next(whole, ahead[0])
+        pieces.append(text_of(text[start:end]))
+        start = end + 1
+    is_list = _LIST_START.match(text) and class_key(pieces[0]) not in keys
+    return _split(text, None) if is_list else pieces
 
 
 def _split(text: str, separator: str | None) -> list[str]:
@@ -71,8 +103,8 @@ def _check_separators(
     in_several_rows = {image for image, texts in texts_of.items() if len(texts) > 1}
     plain = [cell for cell in cells if not _QUOTED_LIST.fullmatch(cell.text)]
 
-    # A table that lists an image's tags some other way has no need of spaces for it, unless
-    # more of its cells read as several known tags than are listed that other way.
+    # Spaces belong to the names if the table lists several tags in another way. They are still in
+    # doubt if more cells consist of known tags and spaces than use that other way.
     listed = sum(len(tags[cell.text]) > 1 or cell.image in in_several_rows for cell in cells)
     spaced = [c for c in plain if len(tags[c.text]) == 1 and len(tags[c.text][0].split()) > 1]
     known = {tag for found in tags.values() for tag in found}
@@ -96,3 +128,22 @@ def _check_separators(
                 "--tag_separator=',' splits there, and --tag_separator=';' does not.",
             )
             break
+
+
+def _check_rare_separators(
+    cells: Sequence[TagCell], tags: dict[str, tuple[str, ...]], findings: Findings
+) -> None:
+    """Notes a cell such as `cat#dog`, where its parts are tags and nothing else separates any."""
+    if any(len(found) > 1 for found in tags.values()):
+        return
+    known = {tag for found in tags.values() for tag in found}
+    for mark in _RARE_SEPARATORS:
+        for cell in cells:
+            parts = [part.strip() for part in cell.text.split(mark)]
+            if len(parts) > 1 and all(parts) and not known.isdisjoint(parts):
+                findings.problem(
+                    cell.where,
+                    f"is {cell.text!r} one tag or several? Pass --tag_separator='{mark}' to split "
+                    "it, or --tag_separator=';' to keep it whole.",
+                )
+                return

@@ -7,9 +7,12 @@ from pathlib import Path
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.listing import canonical_split
-from tfrecords_tools.sources.text_files import read_text
+from tfrecords_tools.sources.text_files import read_start, read_text
 
 _CLASS_ROW = re.compile(r"^(.*\S)[ \t]+(-1|0|\+?1)$", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*#(?:[ \t#].*)?$", re.MULTILINE)
+# PaddleDetection's lists give an image and its XML file on each line.
+_PAIR = re.compile(r"^(.+?\.\w{3,4})[ \t]+.+\.xml$", re.MULTILINE | re.IGNORECASE)
 _USUAL_SPLITS = ("train", "val", "test", "trainval", "default")
 
 
@@ -28,6 +31,13 @@ class Lists:
     labels: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
 
 
+def is_pair_list(path: Path) -> bool:
+    """Whether the file is a split's list of images and XML files, which may be in any folder."""
+    if path.suffix.lower() != ".txt" or _split_of(path) not in _USUAL_SPLITS:
+        return False
+    return any(map(_PAIR.match, map(str.strip, read_start(path).splitlines())))
+
+
 def read_lists(paths: list[Path], findings: Findings) -> Lists:
     """Tells split lists from per-class lists by their rows, and resolves `trainval`."""
     lists = Lists()
@@ -38,10 +48,12 @@ def read_lists(paths: list[Path], findings: Findings) -> Lists:
         except UserError as error:
             findings.problems.append(str(error))
             continue
-        lines = list(filter(None, map(str.strip, text.splitlines())))
+        lines = list(filter(None, map(str.strip, _COMMENT.sub("", text).splitlines())))
+        if lines and _PAIR.match(lines[0]):
+            lines = [_PAIR.sub(r"\1", line) for line in lines]
         rows = _CLASS_ROW.findall("\n".join(lines))
         name, _, suffix = path.stem.rpartition("_")
-        split = canonical_split(path.stem)
+        split = _split_of(path)
         if name and canonical_split(suffix) in known and (rows or not lines):
             _add_class(lists, name, canonical_split(suffix), rows, path, findings)
         elif rows and len(rows) == len(lines) and split not in _USUAL_SPLITS:
@@ -56,9 +68,15 @@ def read_lists(paths: list[Path], findings: Findings) -> Lists:
         if len(rows) < len(lines):
             line = next(line for line in lines if not _CLASS_ROW.match(line))
             findings.problem(path, f"the row {line[:60]!r} should be an id, then 1, 0 or -1.")
+    if 1 not in lists.labels.get("background", {}).values():  # CVAT adds it to every export.
+        lists.labels.pop("background", None)
     for splits in (lists.splits, lists.class_splits):
         _resolve_sums(splits)
     return lists
+
+
+def _split_of(path: Path) -> str:
+    return canonical_split(path.stem.removesuffix("_list"))
 
 
 def _add_class(

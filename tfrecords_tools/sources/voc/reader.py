@@ -11,8 +11,8 @@ from tfrecords_tools.sources import listing
 from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
 from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.options import SourceOptions
-from tfrecords_tools.sources.voc.annotations import Annotation, read_xml
-from tfrecords_tools.sources.voc.lists import Lists, read_lists
+from tfrecords_tools.sources.voc.annotations import Annotation, read_annotation
+from tfrecords_tools.sources.voc.lists import Lists, is_pair_list, read_lists
 from tfrecords_tools.sources.voc.matching import ImageIndex, match
 
 # Their pictures are masks, with the same stems as the photos.
@@ -47,8 +47,7 @@ def read(source: Path, options: SourceOptions) -> Dataset:
         classes.update(lists.labels)
         explicit_absence |= any(-1 in labels.values() for labels in lists.labels.values())
         images += _read_tree(tree, lists, source, ids, findings)
-    for image in images:
-        classes.update(image.present, image.unknown, (box.label for box in image.boxes))
+    classes.update(Dataset.of(images, findings, ()).classes)
     if not images and not findings.problems:
         raise UserError(
             f"No image in {source} has a VOC XML file of its name, or a label in a list."
@@ -68,6 +67,12 @@ def _find_trees(source: Path) -> list[_Tree]:
         if names[-2:] == ["imagesets", "main"] or names[-1:] == ["imagesets"]:
             root = folder[: names.index("imagesets")]
             trees[root].lists += [path for path in paths if path.suffix.lower() == ".txt"]
+    if not trees:
+        for folder, paths in by_folder.items():
+            if pair_lists := [
+                path for path in paths if path.name[-4:] == ".txt" and is_pair_list(path)
+            ]:
+                trees[folder].lists += pair_lists
     years = sorted({root[-1] for root in trees if root and re.fullmatch(r"VOC\d{4}", root[-1])})
     if len(years) > 1:
         raise UserError(f"{source} holds {' and '.join(years)}. Pass one of them as --source.")
@@ -110,9 +115,17 @@ def _read_tree(
             findings.repair("image without labels, every class unknown", path)
             yield AnnotatedImage(ids[path], split, path, labelled=False)
         elif xml:
-            if _disagree(annotations[xml], rows):
-                findings.repair("per-class list that disagrees, the XML used", xml)
-            yield _from_xml(ids[path], split, path, xml, annotations[xml])
+            said = _with_listed_tags(annotations[xml], rows, xml, findings)
+            yield AnnotatedImage(
+                ids[path],
+                split,
+                path,
+                str(xml),
+                said.boxes,
+                said.present,
+                said.unknown,
+                size=said.size,
+            )
         elif any(value is not None for value in rows.values()):
             present = tuple(name for name, value in rows.items() if value == 1)
             unknown = tuple(name for name, value in rows.items() if not value)
@@ -132,7 +145,7 @@ def _read_tree(
 def _read_xmls(paths: list[Path], index: ImageIndex, findings: Findings) -> dict[Path, Annotation]:
     annotations = {}
     for path in paths:
-        if annotation := read_xml(path, findings):
+        if annotation := read_annotation(path, findings):
             annotations[path] = annotation
         elif index.named(path.stem):
             findings.problem(path, "it is not VOC XML, whose outermost tag is <annotation>.")
@@ -191,14 +204,24 @@ def _withheld_splits(lists: Lists) -> set[str]:
     return {"test"} if ids and not says else set()
 
 
-def _disagree(annotation: Annotation, rows: dict[str, int | None]) -> bool:
-    present = {*annotation.present, *(box.label for box in annotation.boxes if not box.difficult)}
-    return any((value == 1) != (name in present) for name, value in rows.items() if value)
+def _with_listed_tags(
+    said: Annotation, rows: dict[str, int | None], xml: Path, findings: Findings
+) -> Annotation:
+    """Adds what the per-class lists say of classes that the XML does not mention.
 
-
-def _from_xml(
-    source_id: str, split: str, path: Path, xml: Path, said: Annotation
-) -> AnnotatedImage:
-    return AnnotatedImage(
-        source_id, split, path, str(xml), said.boxes, said.present, said.unknown, size=said.size
+    CVAT keeps an image's tags in those lists alone, and its boxes in the XML alone.
+    """
+    present = {*said.present, *(box.label for box in said.boxes if not box.difficult)}
+    mentioned = {*present, *said.unknown, *(box.label for box in said.boxes)}
+    if any(rows.get(name) and (rows[name] == 1) != (name in present) for name in mentioned):
+        findings.repair("per-class list that disagrees, the XML used", xml)
+    added = {
+        name: value for name, value in rows.items() if value in (0, 1) and name not in mentioned
+    }
+    if not added:
+        return said
+    return dataclasses.replace(
+        said,
+        present=(*said.present, *(name for name in added if added[name])),
+        unknown=(*said.unknown, *(name for name in added if not added[name])),
     )

@@ -7,7 +7,7 @@ import yaml
 
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.class_list import without_numbers
-from tfrecords_tools.sources.listing import canonical_split
+from tfrecords_tools.sources.listing import canonical_split, walk
 from tfrecords_tools.sources.split_names import SPLITS
 from tfrecords_tools.sources.text_files import read_text
 
@@ -20,12 +20,14 @@ class Config:
         names: The class that each number in the label files stands for.
         splits: Each split's folders or lists, as written: they may be stale.
         keypoints: Whether the numbers after a box are keypoints, so that no line is a polygon.
+        folder: Its `path`, the dataset's folder, as written. The splits' paths start there.
     """
 
     path: Path
     names: dict[int, str]
     splits: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     keypoints: bool = False
+    folder: str = ""
 
 
 def is_yaml(path: Path) -> bool:
@@ -38,10 +40,10 @@ def is_name_list(path: Path) -> bool:
     return path.name.lower() == "classes.txt" or path.suffix.lower() in (".names", ".labels")
 
 
-def find_config(files: list[Path], source: Path) -> Config:
+def find_config(source: Path) -> Config:
     """The export's configuration. Where several files name the classes, they must agree."""
-    if not source.is_dir():
-        files = [source]
+    files = walk(source) if source.is_dir() else [source]
+    files = [path for path in files if is_yaml(path) or is_name_list(path)]
     nearest_first = sorted(files, key=lambda path: (len(path.parts), path.stem != "data"))
     configs = [config for path in filter(is_yaml, nearest_first) if (config := _read_yaml(path))]
     configs = configs or [_read_name_list(path) for path in filter(is_name_list, nearest_first)]
@@ -91,7 +93,9 @@ def _read_yaml(path: Path) -> Config | None:
     if (count := _text(fields.get("nc"))).isdecimal() and int(count) != len(names):
         raise UserError(f"{path}: `nc` is {count}, but `names` has {len(names)}. Correct one.")
     splits = {split: _texts(fields[split]) for split in SPLITS if split in fields}
-    return Config(path, dict(sorted(names.items())), splits, "kpt_shape" in fields)
+    return Config(
+        path, dict(sorted(names.items())), splits, "kpt_shape" in fields, _text(fields.get("path"))
+    )
 
 
 def _text(node: yaml.Node | None) -> str:

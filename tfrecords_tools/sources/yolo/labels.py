@@ -2,15 +2,22 @@
 
 import math
 import re
+import urllib.parse
 from pathlib import Path
 
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.annotated import Box
 from tfrecords_tools.sources.findings import Findings
+from tfrecords_tools.sources.image_finder import folded
 from tfrecords_tools.sources.text_files import read_lines
 from tfrecords_tools.sources.yolo.config import Config
 
 _LARGEST_FRACTION = 2  # A box may overhang its image, but numbers past this are pixels.
+
+
+def label_stem(path: Path) -> str:
+    """What an image and its label file share. Label Studio percent-encodes the latter's name."""
+    return folded(urllib.parse.unquote(path.stem))
 
 
 def read_boxes(path: Path, config: Config, findings: Findings) -> tuple[Box, ...]:
@@ -28,7 +35,11 @@ def read_boxes(path: Path, config: Config, findings: Findings) -> tuple[Box, ...
 
 def _box(line: str, where: str, config: Config, findings: Findings) -> Box | None:
     index, *values = _numbers(line) or [math.nan]
-    is_box = len(values) in (4, 5) or (config.keypoints and len(values) > 4)
+    is_box = (
+        len(values) in (4, 5)
+        or (config.keypoints and len(values) > 4)
+        or _are_keypoints(values[4:])
+    )
     is_polygon = len(values) >= 6 and len(values) % 2 == 0
     if not (is_box or is_polygon):
         cause = "is neither `class x_centre y_centre width height` nor a class and a polygon."
@@ -49,6 +60,17 @@ def _box(line: str, where: str, config: Config, findings: Findings) -> Box | Non
         findings.repair("polygon read as its bounding box", where)
         corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
     return Box(config.names[int(index)], *corners, relative=True)
+
+
+def _are_keypoints(values: list[float]) -> bool:
+    """Whether these are triples of x, y and a visibility, which no polygon's fractions could be.
+
+    Label Studio writes `x y 2` for a keypoint that is placed, and `0 0 0` for one that is not.
+    """
+    visibilities = set(values[2::3])
+    if not values or len(values) % 3 or not visibilities <= {0, 1, 2}:
+        return False
+    return 2 in visibilities or not any(values)
 
 
 def _numbers(line: str) -> list[float] | None:

@@ -1,0 +1,1 @@
+"""Label Studio: tasks, each with an image and its annotations."""
