@@ -23,7 +23,7 @@ _MAX_ROUNDS = 12
 _STRONG = 0.5
 _MAX_SHARE_WEAK = 0.1
 _MAX_SHARE_STRONG = 0.5
-_ALWAYS_ALLOWED = 50  # A family of this many images is never too large.
+_SMALL_SET_LIMITS = 10, 50  # In a small set any link may reach the large share, kept in this range.
 
 
 def families(signatures: np.ndarray, groups: Sequence[str], digests: Sequence[str]) -> np.ndarray:
@@ -44,7 +44,8 @@ def families(signatures: np.ndarray, groups: Sequence[str], digests: Sequence[st
         return family
 
     shares = np.where(similarity >= _STRONG, _MAX_SHARE_STRONG, _MAX_SHARE_WEAK)
-    limits = np.maximum(shares * len(declared), _ALWAYS_ALLOWED)
+    always_allowed = np.clip(_MAX_SHARE_STRONG * len(declared), *_SMALL_SET_LIMITS)
+    limits = np.maximum(shares * len(declared), always_allowed)
     for pair, limit in zip(declared[ends].tolist(), limits.tolist(), strict=True):
         first, second = sorted(map(root, pair))
         if first != second and sizes[first] + sizes[second] <= limit:

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 from scipy import fft
 
-VERSION = 1  # Raise it with any change to what is computed: stored signatures then do not compare.
+VERSION = 2  # Raise it with any change to what is computed: stored signatures then do not compare.
 
 KEYPOINTS = 64
 LAYOUT = np.dtype(
@@ -32,8 +32,9 @@ _SIDE = 88  # Images are resized to the area of a square with this side.
 _MAX_ASPECT = 4.0
 _MIN_SIDE = 16  # A smaller image holds too little to tell a copy from a look-alike.
 _LEVELS_PER_OCTAVE = 3
-_SIGMAS = 1.0 * 2 ** (np.arange(8) / _LEVELS_PER_OCTAVE)
+_SIGMAS = 2 ** (np.arange(8) / _LEVELS_PER_OCTAVE)
 _MIN_CONTRAST = 0.15  # In grey levels. Rounding to 8 bits makes weaker extrema than this.
+_MIN_ROUNDNESS = 0.09  # SIFT's edge test: one curvature may be nine times the other.
 _PATCH = 9  # Samples along each side of a patch.
 _SPACING = 1.1  # Between those samples, in units of the keypoint's sigma.
 
@@ -119,7 +120,7 @@ def _keypoints(blurred: np.ndarray) -> np.ndarray:
     determinant = curvature[1] * curvature[2] - ((rising - falling) / 4) ** 2
     sigma = _SIGMAS[places[0]]
     to_border = np.minimum(places[1:], [[height - 1], [width - 1]] - places[1:]).min(axis=0)
-    is_blob = determinant > 0.04 * (curvature[1] + curvature[2]) ** 2
+    is_blob = determinant > _MIN_ROUNDNESS * (curvature[1] + curvature[2]) ** 2
     usable = np.flatnonzero(is_blob & (to_border >= 2 * sigma))
     # Larger blobs are favoured, since an enlarged crop has to find the same ones again.
     strongest = usable[np.argsort(-(determinant * sigma**7)[usable], kind="stable")[:KEYPOINTS]]

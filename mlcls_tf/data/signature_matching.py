@@ -14,11 +14,14 @@ _MAX_WHOLE_BITS = 12  # How many of their 256 bits the hashes of whole images ma
 _MAX_PATCH_BITS = 16  # Likewise, of the 64 bits of a keypoint.
 _MAX_SCALE_ERROR = 0.25  # Between the zoom of the images and that of a pair of keypoints.
 _MIN_MATCHES = 7
-_MIN_SHARE = 0.3  # Of the keypoints in the part that both images show.
-_MIN_OVERLAP = 0.7  # That part, as a share of the image that shows less.
+_MIN_OVERLAP = 0.7  # The part that both images show, as a share of the image that shows less.
+# The share of that part's keypoints that must match, by how many keypoints the plainer image has.
+# Simple drawings resemble each other by chance more often than photos do.
+_MIN_SHARE = {32: 0.55, 64: 0.25}
 # Distances are in pixels, at the size at which keypoints are found.
 _MAX_ERROR = 1.5
-_MIN_SPREAD = 11.5  # Matches closer together show one similar object, not the same picture.
+_MIN_SPREAD = 11.5  # A few matches closer together show one similar object, not the same picture.
+_MANY_MATCHES = 20  # This many need no spread.
 _GUESSES = 6
 _CHUNK = 256
 
@@ -100,8 +103,10 @@ def _matching_share(first: _Keypoints, second: _Keypoints) -> np.ndarray:
     centred = (first.places - _mean(first.places, matched)) * np.maximum(abs(zoom), 1)
     moments = _mean(abs(centred) ** 2, matched), abs(_mean(centred**2, matched))
     spread = ((moments[0] ** 2 - moments[1] ** 2).clip(0)[:, 0] / 4) ** 0.25
-    is_copy = (count >= _MIN_MATCHES) & (share >= _MIN_SHARE) & overlaps & (spread >= _MIN_SPREAD)
-    return share * is_copy
+    is_enough = count >= np.where(spread >= _MIN_SPREAD, _MIN_MATCHES, _MANY_MATCHES)
+    keypoints = np.minimum(*(np.count_nonzero(each.octaves, axis=1) for each in (first, second)))
+    needed = np.interp(keypoints, list(_MIN_SHARE), list(_MIN_SHARE.values()))
+    return share * (overlaps & is_enough & (share >= needed))
 
 
 def _align(first: _Keypoints, second: _Keypoints) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
