@@ -6,10 +6,15 @@ the signs of a cosine transform, so it ignores brightness and contrast, and mirr
 flips a fixed set of its bits. No brightness or colour is kept.
 """
 
+import concurrent.futures
 import functools
 import io
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import threadpoolctl
 from PIL import Image
 from scipy import fft
 
@@ -37,6 +42,8 @@ _MIN_CONTRAST = 0.15  # In grey levels. Rounding to 8 bits makes weaker extrema 
 _MIN_ROUNDNESS = 0.09  # SIFT's edge test: one curvature may be nine times the other.
 _PATCH = 9  # Samples along each side of a patch.
 _SPACING = 1.1  # Between those samples, in units of the keypoint's sigma.
+_PER_TASK = 16
+_MAX_THREADS = 8  # Part of the work holds the interpreter's lock, which limits what more can gain.
 
 
 def _frequencies(side: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +65,24 @@ WHOLE_MIRROR = _packed(_WHOLE_FREQUENCIES[1] % 2 == 1)
 PATCH_MIRROR = _packed(_PATCH_FREQUENCIES[1] % 2 == 1)[0]
 
 
-def compute(file: bytes) -> bytes:
+def compute(read: Callable[[Any], bytes], keys: Sequence[Any]) -> np.ndarray:
+    """uint8 [N, K]: the signatures of the images that `read` returns for `keys`, on all cores."""
+    found = np.empty((len(keys), LAYOUT.itemsize), np.uint8)
+
+    def fill(start: int) -> None:
+        for row, key in enumerate(keys[start : start + _PER_TASK], start):
+            found[row] = np.frombuffer(_signature(read(key)), np.uint8)
+
+    # On a busy machine, BLAS's own threads would make these small products many times slower.
+    with (
+        threadpoolctl.threadpool_limits(1, "blas"),
+        concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool,
+    ):
+        list(pool.map(fill, range(0, len(keys), _PER_TASK)))
+    return found
+
+
+def _signature(file: bytes) -> bytes:
     """The signature of a JPEG or PNG, in `LAYOUT`. A tiny or flat image has no keypoints."""
     signature = np.zeros((), LAYOUT)
     with Image.open(io.BytesIO(file)) as image:

@@ -4,44 +4,34 @@ They are kept in files of up to a few thousand. A file is written whole under a 
 its digests and never changed, so jobs can share the folder and a kill loses one file's work.
 """
 
-import concurrent.futures
 import hashlib
-import os
 import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from mlcls_tf.data import signature
-from tfrecords_tools.base import files
+from tfrecords_tools.base import cache, files
 from tfrecords_tools.reading import Examples
 
 _PER_FILE = 4096
-_PER_TASK = 32
-_MAX_THREADS = 8  # About a fifth of the work holds the interpreter's lock, so more gain nothing.
 
 
 def signatures(examples: Examples, cache_dir: Path) -> np.ndarray:
     """uint8 [N, K]: each image's signature, computed on all cores unless it is in the cache."""
-    folder = cache_dir / f"signatures-{signature.VERSION}"
+    folder = cache.claim(cache_dir / f"signatures-{signature.VERSION}")
     digests, rows, inverse = np.unique(
         np.array(examples.digests, bytes), return_index=True, return_inverse=True
     )
     found = np.empty((len(digests), signature.LAYOUT.itemsize), np.uint8)
     missing = _read(folder, digests, found)
     missing = missing[np.argsort(rows[missing])]  # Records are quickest to read in their order.
-
-    def compute(task: np.ndarray) -> None:
-        for index in task:
-            found[index] = np.frombuffer(signature.compute(examples.image(rows[index])), np.uint8)
-
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        for part in _batches(missing, _PER_FILE):
-            list(pool.map(compute, _batches(part, _PER_TASK)))
-            name = hashlib.sha256(digests[part].tobytes()).hexdigest()[:32]
-            with files.replacing(folder / f"{name}.npz", durable=False) as scratch:
-                np.savez(scratch, digests=digests[part], signatures=found[part])
+    for start in range(0, len(missing), _PER_FILE):
+        part = missing[start : start + _PER_FILE]
+        found[part] = signature.compute(examples.image, rows[part].tolist())
+        name = hashlib.sha256(digests[part].tobytes()).hexdigest()[:32]
+        with files.replacing(folder / f"{name}.npz", durable=False) as scratch:
+            np.savez(scratch, digests=digests[part], signatures=found[part])
     return found[inverse]
 
 
@@ -61,7 +51,3 @@ def _read(folder: Path, digests: np.ndarray, found: np.ndarray) -> np.ndarray:
         except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile):
             continue  # The file is damaged or was just removed. Its images are computed again.
     return np.flatnonzero(is_missing)
-
-
-def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

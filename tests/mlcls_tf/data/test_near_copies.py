@@ -32,7 +32,7 @@ def encoded(image, kind="JPEG", **options):
 
 def signed(images):
     files = [each if isinstance(each, bytes) else encoded(each) for each in images]
-    return np.array([np.frombuffer(signature.compute(file), np.uint8) for file in files])
+    return signature.compute(bytes, files)
 
 
 def by_pixels(signatures):

@@ -27,7 +27,7 @@ def computed(cache_dir, *picks):
     images = Images(*picks)
     found = signature_cache.signatures(images, cache_dir)
     assert found.dtype == np.uint8
-    assert [row.tobytes() for row in found] == [signature.compute(FILES[pick]) for pick in picks]
+    assert np.array_equal(found, signature.compute(FILES.__getitem__, picks))
     return sorted(images.read)
 
 
