@@ -19,7 +19,7 @@ from benchmarks.harness import measure
 from benchmarks.label_sets import EIGHT_TAGS, Photos, read_table
 from mlcls_tf.metrics.measures import count, label_figures, mean_ap
 from tfrecords_tools.base import files
-from tfrecords_tools.records.states import ABSENT
+from tfrecords_tools.records.states import ABSENT, UNKNOWN
 
 BEFORE = ("--nonames", "--missing_labels=absent")
 CAVEAT = (
@@ -121,17 +121,31 @@ def _score(folder: Path, truth: Photos) -> dict[str, float]:
 
 
 def _judge_doubts(folder: Path, given: Photos, complete: Photos) -> dict[str, float]:
-    """The share of the first K doubts that are among the K dropped tags: ours, and cleanlab's."""
+    """Judges doubts.csv, and cleanlab's ranking of the same out-of-fold scores."""
     from cleanlab.multilabel_classification.rank import get_label_quality_scores_per_class
 
-    dropped = complete.present & ~given.present
-    cells = {(Path(given.paths[row]).stem, given.classes[at]) for row, at in np.argwhere(dropped)}
-    doubts = read_table(folder / "doubts.csv")[: len(cells)]
-    ours = sum((Path(row["image"]).stem, row["class"]) in cells for row in doubts)
+    rows = {Path(path).stem: row for row, path in enumerate(given.paths)}
+    ours = [
+        rows[Path(doubt["image"]).stem] * len(given.classes) + given.classes.index(doubt["class"])
+        for doubt in read_table(folder / "doubts.csv")
+    ]
     tags = [np.flatnonzero(row).tolist() for row in given.present]
     quality = get_label_quality_scores_per_class(tags, _scores(folder, given))
-    theirs = dropped.flat[np.argsort(quality, axis=None, kind="stable")[: len(cells)]]
-    return {"doubts": ours / len(cells), "cleanlab": float(theirs.mean())}
+    rankings = {"doubts": np.array(ours, int), "cleanlab": np.argsort(quality, None, "stable")}
+    figures = {}
+    for name, cells in rankings.items():
+        figures[name], figures[f"{name}_known"] = right_doubts(cells, given, complete)
+    return figures
+
+
+def right_doubts(cells: np.ndarray, given: Photos, complete: Photos) -> tuple[float, float]:
+    """The share of the first K `cells`, flat indices, that are among the K dropped tags.
+
+    The second figure skips the cells that VOC marks as difficult. Those photos do show the class.
+    """
+    dropped = (complete.present & ~given.present).ravel()
+    known, first = cells[complete.states.flat[cells] != UNKNOWN], int(dropped.sum())
+    return dropped[cells[:first]].sum() / first, dropped[known[:first]].sum() / first
 
 
 def table(results: dict[str, dict[str, float]]) -> str:
@@ -141,7 +155,9 @@ def table(results: dict[str, dict[str, float]]) -> str:
         "macro_f1": ("Macro F1", 1, ".3f"),
         "none_tagged": ("Photos with no tag that get one", 1, ".1%"),
         "doubts": ("First doubts that are right", 1, ".1%"),
-        "cleanlab": ("The same by cleanlab", 1, ".1%"),
+        "cleanlab": ("cleanlab's", 1, ".1%"),
+        "doubts_known": ("The same, skipping difficult objects", 1, ".1%"),
+        "cleanlab_known": ("cleanlab's", 1, ".1%"),
         "gigabytes": ("Peak GB", 1, ".1f"),
     }
     rows, main = dict(results), ("map", "macro_f1")
