@@ -22,10 +22,11 @@ from mlcls_tf.runtime import quiet
 def vgg(records_dir: str, size: int, stride: int, batch: int, repeats: int) -> list[float]:
     """Whole-network steps of the training loop, with their input pipeline and both losses."""
     quiet.import_tensorflow()
-    from mlcls_tf.data.splits import Plan
-    from mlcls_tf.jobs.config import TrainConfig
     from mlcls_tf.model.architecture import Architecture
     from mlcls_tf.model.network import Network
+
+    from mlcls_tf.data.splits import Plan
+    from mlcls_tf.jobs.config import TrainConfig
     from mlcls_tf.runtime.cluster import Cluster
     from mlcls_tf.runtime.precision import choose_runtime
     from mlcls_tf.training import objectives

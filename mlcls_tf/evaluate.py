@@ -1,7 +1,7 @@
 """Scores a trained model, and writes metrics.json, scores.csv and report.html to MODEL_DIR/eval.
 
-python -m mlcls_tf.evaluate --model_dir=my_model --split=test
-python -m mlcls_tf.evaluate --model_dir=my_model --format=voc --source=new_labelled_photos
+mlcls evaluate --model_dir=my_model --split=test
+mlcls evaluate --model_dir=my_model --source=new_labelled_photos
 """
 
 import os
@@ -13,7 +13,7 @@ from tfrecords_tools.base import cli, files
 
 def main(config: EvaluateConfig) -> None:
     model_dir = model_path(config.model_dir)
-    # Before seconds of imports. Workers meet first, or the others would wait for this one.
+    # A busy folder is refused before the slow imports. Workers must meet before one may stop.
     if not os.environ.get("TF_CONFIG"):
         files.check_unlocked(model_dir)
 

@@ -1,6 +1,6 @@
 """Writes a trained model in a format to ship, with its class names and thresholds.
 
-python -m mlcls_tf.export --model_dir=my_model --to=onnx --output=tagger.onnx
+mlcls export --model_dir=my_model --to=onnx --output=tagger.onnx
 """
 
 from mlcls_tf.jobs.config import ExportConfig, model_path
@@ -15,17 +15,17 @@ def main(config: ExportConfig) -> None:
     output = cli.path_of(config.output) if config.output else model_dir / _DEFAULT_NAMES[config.to]
 
     quiet.import_tensorflow()
-    from mlcls_tf.model.model_folder import StoredModel
+    from mlcls_tf.model.folder import StoredModel
     from mlcls_tf.serving import converted, saved_model
 
     model = StoredModel.open(model_dir)
-    decision, size = model.decision(config), model.architecture.input_size
+    size = model.encoders[0].input_size
     if config.to == "saved_model":
-        saved_model.write(model, decision, output)
+        saved_model.write(model, config, output)
         print("Input: image_bytes, string [N], JPEG or PNG files.")
     else:
         deviation = converted.write(
-            model, decision, config.to, output, quantize=config.quantize, overwrite=config.overwrite
+            model, config, config.to, output, quantize=config.quantize, overwrite=config.overwrite
         )
         print(deviation)
         print(

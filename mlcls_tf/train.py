@@ -1,7 +1,7 @@
 """Converts labelled photos, trains a tagger, evaluates it and writes its SavedModel.
 
-python -m mlcls_tf.train --format=voc --source=my_export --model_dir=my_model
-python -m mlcls_tf.train --flagfile=configs/demo.flags
+mlcls train --source=my_export --model_dir=my_model
+mlcls train --flagfile=configs/demo.flags
 
 Run the same command again to resume.
 """
@@ -9,7 +9,6 @@ Run the same command again to resume.
 import dataclasses
 import os
 import sys
-from pathlib import Path
 
 from mlcls_tf.jobs import flagfiles
 from mlcls_tf.jobs.config import TrainConfig, model_path
@@ -18,17 +17,10 @@ from tfrecords_tools.base import cli, files
 
 
 def main(config: TrainConfig) -> None:
-    if not config.model_dir:
-        named = [
-            *flagfiles.named(sys.argv),
-            config.source,
-            config.records_dir,
-            config.format,
-            "model",
-        ]
-        name = cli.path_of(next(filter(None, named))).resolve().name.split(".")[0]
-        config = dataclasses.replace(config, model_dir=str(Path("runs") / (name or "model")))
-    # Before seconds of imports. Workers meet first, or the others would wait for this one.
+    sources = config.source, config.records_dir, config.format
+    model_dir = config.model_dir or flagfiles.default_model_dir(sys.argv, *sources)
+    config = dataclasses.replace(config, model_dir=model_dir)
+    # A busy folder is refused before the slow imports. Workers must meet before one may stop.
     if not os.environ.get("TF_CONFIG"):
         files.check_unlocked(model_path(config.model_dir))
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mlcls_tf.model.architecture import Architecture
+from mlcls_tf.model.network import Network
 
 import mlcls_tf
 from mlcls_tf.jobs.config import EvaluateConfig
 from mlcls_tf.jobs.evaluation import evaluate
-from mlcls_tf.model.architecture import Architecture
-from mlcls_tf.model.network import Network
 from mlcls_tf.runtime.precision import Runtime
 from tfrecords_tools.reading import Records
 

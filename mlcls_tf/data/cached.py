@@ -1,22 +1,10 @@
-"""Loaders for the stages that train on what was computed once: features, or embeddings."""
+"""Loaders of arrays that are held in memory, and the annotator's label sequences."""
 
 import numpy as np
 import tensorflow as tf
 
-from mlcls_tf.data import augmentation, targets
-from mlcls_tf.data.inference import Loader, Tensors
-from tfrecords_tools.reading import Examples
+from mlcls_tf.data.inference import Loader
 from tfrecords_tools.records.states import PRESENT
-
-
-def with_targets(features: Loader, examples: Examples, grid: int | None, views: int) -> Loader:
-    """Adds `targets.load` to the features, mirrored where the cached view is."""
-
-    def load(keys: tf.Tensor) -> Tensors:
-        shown = tf.numpy_function(augmentation.whole_views, [keys[:, 1] % views], tf.float32)
-        return {**features(keys), **targets.load(examples, keys[:, 0], shown, grid)}
-
-    return load
 
 
 def label_sequences(states: np.ndarray, training_rows: np.ndarray) -> np.ndarray:

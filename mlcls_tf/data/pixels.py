@@ -1,8 +1,8 @@
 """Loaders that make batches from records.
 
-A loader takes keys, int64 [N, 2] rows of (example, draw), and returns tensors. The draw numbers
-the random view, or picks the cached one, so a batch depends on its keys alone: that is what makes
-a resumed run, or one on more replicas, see the same data.
+A loader takes keys, int64 [N, 2] rows of (example, draw), and returns tensors. The draw seeds the
+random crop, or says whether to mirror the image. So a batch depends on its keys alone, and a
+resumed run, or one on more replicas, sees the same data.
 """
 
 import numpy as np
@@ -31,19 +31,19 @@ def whole_images(examples: Examples, size: int) -> Loader:
 def augmented(
     examples: Examples, size: int, grid: int | None, min_area: float, flips: bool, seed: int
 ) -> Loader:
-    """Loads random views for training: `inputs` [N, size, size, 3], and their `targets.load`."""
+    """Loads random crops for training: `inputs` [N, size, size, 3], and their `targets.load`."""
     bare_tags = examples.states == PRESENT
     for tags, boxes in zip(bare_tags, examples.boxes, strict=True):
         tags[boxes[:, 0].astype(int)] = False
     min_areas = np.where(bare_tags.any(axis=1), max(min_area, augmentation.MILD_CROP), min_area)
 
     def choose(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        views = augmentation.random_views(draws, min_areas[rows], flips)
-        return augmentation.snapped(views, examples.sizes[rows])
+        crops = augmentation.random_crops(draws, min_areas[rows], flips)
+        return augmentation.snapped(crops, examples.sizes[rows])
 
     def load_one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         image = preprocessing.decode(pair[0], round(size / min_area**0.5))
-        return preprocessing.resize(augmentation.crop(image, pair[1]), size)
+        return preprocessing.resize(augmentation.cut_out(image, pair[1]), size)
 
     def load(keys: tf.Tensor) -> Tensors:
         draws = tf.map_fn(
@@ -51,10 +51,10 @@ def augmented(
             keys + tf.constant([0, seed << 20], tf.int64),
             fn_output_signature=tf.TensorSpec([5]),
         )
-        views = tf.numpy_function(choose, [keys[:, 0], draws], tf.float32)
-        pairs = _files(examples, keys), tf.ensure_shape(views, [None, 5])
+        crops = tf.numpy_function(choose, [keys[:, 0], draws], tf.float32)
+        pairs = _files(examples, keys), tf.ensure_shape(crops, [None, 5])
         images = tf.map_fn(load_one, pairs, fn_output_signature=tf.TensorSpec([size, size, 3]))
-        return {"inputs": images, **targets.load(examples, keys[:, 0], views, grid)}
+        return {"inputs": images, **targets.load(examples, keys[:, 0], crops, grid)}
 
     return load
 

@@ -1,18 +1,18 @@
 """Which images train the weights, and which fit the thresholds."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from pathlib import Path
 
 import numpy as np
 
+from mlcls_tf.data import near_copies
 from mlcls_tf.data.folds import assign_folds
-from mlcls_tf.data.near_copies import declared_families
-from mlcls_tf.jobs.config import SCRATCH_TRUNK, VGG_TRUNK, TrainConfig, split_names
+from mlcls_tf.data.seen import Seen
+from mlcls_tf.data.split_names import VALIDATION, split_names
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.reading import Examples, Records
 from tfrecords_tools.records.states import PRESENT, UNKNOWN
-
-VALIDATION = "val"
 
 _MOST_FOR_FOLDS = 10_000
 
@@ -22,84 +22,92 @@ class Plan:
     """Rows of `examples`, by their use.
 
     Attributes:
-        splits: The sum of splits that `examples` holds.
         examples: The training split, and the source's validation split if that is used.
         train: What the final weights see.
-        validation: What is scored by weights that did not train on it.
-        folds: Parts of `validation`, each scored by a head trained on the rest. Empty if the
-            final weights score it.
+        validation: What is scored by weights that trained neither on it nor on its near copies.
+        folds: Parts of `validation`, each scored by a head trained on the rest of `train`. Empty
+            if the final weights score it.
+        chances: float32 [N, C] or None. Where one is not NaN, training takes it as the chance that
+            the class is present, in place of the example's state.
+        splits: The sum of splits that `examples` holds.
         split: The source's name for the validation rows, or None where we chose them.
+        left_out: How many of that split's images are too like a training image to be used.
     """
 
-    splits: str
     examples: Examples
     train: np.ndarray
     validation: np.ndarray
     folds: tuple[np.ndarray, ...] = ()
+    chances: np.ndarray | None = None
+    splits: str = ""
     split: str | None = None
+    left_out: int = 0
 
     @property
     def note(self) -> str:
         """Where the validation scores come from."""
         if self.folds:
-            return f"Validation is out of fold: {len(self.folds)} heads each scored unseen images."
-        if self.split:
-            return f"The split {self.split} was not trained on."
-        return "A tenth of the training split was held out."
+            return (
+                f"For validation, each image is scored by one of {len(self.folds)} heads that did "
+                "not train on it."
+            )
+        if not self.split:
+            return "A tenth of the training split was held out for validation."
+        return f"The split {self.split} is used for validation" + (
+            f", less {self.left_out:,} images that are related to training images."
+            if self.left_out
+            else "."
+        )
 
 
 def plan_splits(
-    config: TrainConfig, records: Records, seen: Collection[str] = (), trunk_saw_them: bool = False
+    records: Records,
+    cache_dir: Path,
+    train_split: str = "train",
+    val_split: str | None = None,
+    folds: int | None = None,
+    seen: Seen | None = None,
 ) -> Plan:
-    """Chooses the validation data. It depends on the data alone, never on --seed.
+    """Chooses the validation data. It depends on the data alone, never on a seed.
 
     Args:
-        config: The run's flags.
-        records: Its data.
-        seen: Digests of the images that a warm start's weights have trained on.
-        trunk_saw_them: Whether that training went below the neck, so that a new head is no cure.
+        records: The data.
+        cache_dir: Where the signatures that find near copies are kept.
+        train_split: A split, or a sum of splits.
+        val_split: The split for validation. Default: `val`, if there is one that is not trained on.
+        folds: Without such a split: how many folds, or 0 to hold out a tenth. Default: by size.
+        seen: The images that a warm start's weights have trained on. Folds train new heads, so
+            they may score those.
     """
-    trained = split_names(config.train_split)
-    split = config.val_split
-    if split is None and VALIDATION in records.splits:
-        split = VALIDATION
+    trained, seen = split_names(train_split), seen or Seen()
+    split = val_split or (VALIDATION if VALIDATION in records.splits else None)
     if split and not set(split_names(split)) & set(trained):
-        splits = f"{config.train_split}+{split}"
-        examples = records.examples(splits)
-        count = sum(records.splits[name] for name in trained)
-        train = _with_labels(examples, np.arange(count), config.train_split)
-        used = {*seen, *(examples.digests[row] for row in train)}
-        validation = _unseen(examples, np.arange(count, len(examples)), used)
+        splits = f"{train_split}+{split}"
+        examples, count = records.examples(splits), sum(records.splits[name] for name in trained)
+        train = _with_labels(examples, np.arange(count), train_split)
+        _, untouched = _relations(examples, cache_dir, seen)
+        validation = untouched(np.arange(count, len(examples)), train)
         if (examples.states[validation] == PRESENT).any():
-            return Plan(splits, examples, train, validation, split=split)
-        print(f"The split {split} has no labelled image that is new to the weights: not using it.")
+            left_out = len(examples) - count - len(validation)
+            return Plan(examples, train, validation, splits=splits, split=split, left_out=left_out)
+        print(f"The split {split} is not used: it has no tagged image that is new to the model.")
 
-    examples = records.examples(config.train_split)
-    rows = _with_labels(examples, np.arange(len(examples)), config.train_split)
-    folds = config.folds
+    examples = records.examples(train_split)
+    rows = _with_labels(examples, np.arange(len(examples)), train_split)
     if folds is None:
-        is_cheap = config.trunk not in (SCRATCH_TRUNK, VGG_TRUNK) and len(rows) <= _MOST_FOR_FOLDS
-        is_cheap &= not (config.epochs or config.annotator_epochs or config.head_epochs == 0)
-        folds = (5 if len(rows) < 300 else 3) if is_cheap and not trunk_saw_them else 0
-    if folds and trunk_saw_them:
-        raise UserError("--folds cannot be used: the trunk of --init_from has trained on images.")
-
-    pool = examples.subset(rows)
-    parts = assign_folds(
-        pool.states, declared_families(pool.groups, pool.digests), folds or 10, seed=0
-    )
+        folds = 0 if len(rows) > _MOST_FOR_FOLDS else 5 if len(rows) < 300 else 3
+    families, untouched = _relations(examples, cache_dir, seen)
+    parts = assign_folds(examples.states[rows], families[rows], folds or 10, seed=0)
     if folds:
         held = tuple(rows[parts == part] for part in np.unique(parts))
-        return Plan(config.train_split, examples, rows, rows, held)
-    used = {examples.groups[row] for row in rows if examples.digests[row] in seen} - {""}
-    tenth = _unseen(examples, rows[parts == parts.min()], seen)
-    held_out = tenth[[examples.groups[row] not in used for row in tenth]]
+        return Plan(examples, rows, rows, held, splits=train_split)
+    held_out = untouched(rows[parts == parts.min()], rows[:0])
     if not len(held_out):
         raise UserError(
             "--init_from has trained on the images that would fit the thresholds. Add new images, "
             "or train without it."
         )
-    return Plan(config.train_split, examples, np.setdiff1d(rows, held_out), held_out)
+    return Plan(examples, np.setdiff1d(rows, held_out), held_out, splits=train_split)
 
 
 def default_eval_split(records: Records, trained: Collection[str] = ()) -> str:
@@ -108,11 +116,17 @@ def default_eval_split(records: Records, trained: Collection[str] = ()) -> str:
     return "test" if has_test and (records.examples("test").states != UNKNOWN).any() else VALIDATION
 
 
+def _relations(
+    examples: Examples, cache_dir: Path, seen: Seen
+) -> tuple[np.ndarray, Callable[[np.ndarray, np.ndarray], np.ndarray]]:
+    """Each row's family, and a filter for the rows whose family neither trains nor was seen."""
+    signatures = near_copies.signatures(examples, cache_dir)
+    families = near_copies.families(signatures, examples.groups, examples.digests)
+    spoilt = families[seen.related(examples, signatures)]
+    return families, lambda rows, train: rows[~np.isin(families[rows], [*spoilt, *families[train]])]
+
+
 def _with_labels(examples: Examples, rows: np.ndarray, split: str) -> np.ndarray:
     if not (examples.states[rows] == PRESENT).any():
         raise UserError(f"No class is present in any image of {split}: there is nothing to learn.")
     return rows[(examples.states[rows] != UNKNOWN).any(axis=1)]
-
-
-def _unseen(examples: Examples, rows: np.ndarray, digests: Collection[str]) -> np.ndarray:
-    return rows[[examples.digests[row] not in digests for row in rows]]

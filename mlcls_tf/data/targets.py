@@ -1,4 +1,4 @@
-"""What the losses compare a view of an image with: its classes' states, and their masks.
+"""What the losses compare a crop of an image with: its classes' states, and their masks.
 
 A target is the area average of the record's mask. That mask is a sum of boxes, so the average is
 worked out from their corners, many times faster than its PNG decodes.
@@ -15,12 +15,12 @@ from tfrecords_tools.records.masks import pixel_edges
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 
-def load(examples: Examples, rows: tf.Tensor, views: tf.Tensor, grid: int | None) -> Tensors:
+def load(examples: Examples, rows: tf.Tensor, crops: tf.Tensor, grid: int | None) -> Tensors:
     """`compute` in the graph. Without a `grid`, only the `states`."""
     classes = examples.states.shape[1]
     states, masks, boxed = tf.numpy_function(
-        lambda rows, views: compute(examples, rows, views, grid or 1),
-        [rows, views],
+        lambda rows, crops: compute(examples, rows, crops, grid or 1),
+        [rows, crops],
         [tf.int32, tf.float32, tf.bool],
     )
     batch = {"states": tf.ensure_shape(states, [None, classes])}
@@ -31,9 +31,9 @@ def load(examples: Examples, rows: tf.Tensor, views: tf.Tensor, grid: int | None
 
 
 def compute(
-    examples: Examples, rows: Sequence[int] | np.ndarray, views: np.ndarray, grid: int
+    examples: Examples, rows: Sequence[int] | np.ndarray, crops: np.ndarray, grid: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The targets of snapped `views` [N, 5] of some examples.
+    """The targets of snapped `crops` [N, 5] of some examples.
 
     Returns:
         `states`, int32 [N, C], where a boxed class with nothing left is absent, and one with under
@@ -43,15 +43,15 @@ def compute(
     states = examples.states[rows].astype(np.int32)
     boxes = np.concatenate([np.zeros((0, 6)), *(examples.boxes[row] for row in rows)])
     owners = np.repeat(np.arange(len(rows)), [len(examples.boxes[row]) for row in rows])
-    labels, sizes, views = boxes[:, 0].astype(int), examples.sizes[rows][owners], views[owners]
+    labels, sizes, crops = boxes[:, 0].astype(int), examples.sizes[rows][owners], crops[owners]
 
     # From here on, an array is [box, axis, ...], with y before x.
     starts, stops = pixel_edges(boxes[:, [2, 1]], boxes[:, [4, 3]], sizes)
-    first, last = np.round(views[:, :2] * sizes), np.round(views[:, 2:4] * sizes)
+    first, last = np.round(crops[:, :2] * sizes), np.round(crops[:, 2:4] * sizes)
     edges = np.linspace(first, last, grid + 1, axis=-1)
     overlaps = np.diff(edges.clip(starts[..., None], stops[..., None]))
     shares = (overlaps / np.diff(edges)).astype(np.float32)
-    mirrored = views[:, 4] > 0
+    mirrored = crops[:, 4] > 0
     shares[mirrored, 1] = shares[mirrored, 1, ::-1]
     masks = np.zeros((len(rows), grid, grid, states.shape[1]), np.float32)
     for owner, label, (down, across) in zip(owners, labels, shares, strict=True):

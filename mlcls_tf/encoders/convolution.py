@@ -9,7 +9,7 @@ import tensorflow as tf
 from mlcls_tf.encoders.winograd import winograd
 from mlcls_tf.runtime.precision import Runtime
 
-# On inputs with fewer channels, Winograd's transforms eat its gain.
+# On inputs with fewer channels, Winograd's transforms cost more than they save.
 _WINOGRAD_DEPTH = {"float32": 128, "mixed_bfloat16": 256}
 
 
@@ -51,7 +51,7 @@ def direct(images: tf.Tensor, kernel: tf.Tensor, dilation: int) -> tf.Tensor:
 
 
 def skipping_padding(images: tf.Tensor, kernel: tf.Tensor, dilation: int) -> tf.Tensor:
-    """One product a tap, over the pixels that it reaches. At fc6's dilation, half is padding."""
+    """One product for each tap, without the padding, which is half of the work for fc6."""
     side, (depth, filters) = images.shape[1], kernel.shape[2:]
     taps = iter(tf.unstack(tf.reshape(kernel, [9, depth, filters])))
     shifts = [(max(shift, 0), max(-shift, 0)) for shift in (-dilation, 0, dilation)]

@@ -1,15 +1,15 @@
-"""Pieces that several trunks share."""
+"""Layers that several trunks and necks share."""
 
 from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
 
-from mlcls_tf.model.architecture import IMAGENET_MEAN, IMAGENET_STD
 from mlcls_tf.runtime.precision import Runtime
 
-_SCALE = tuple(1 / (255 * std) for std in IMAGENET_STD)
-_OFFSET = tuple(-mean / std for mean, std in zip(IMAGENET_MEAN, IMAGENET_STD, strict=True))
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's.
+_SCALE = tuple(1 / (255 * std) for std in _STD)
+_OFFSET = tuple(-mean / std for mean, std in zip(_MEAN, _STD, strict=True))
 
 
 def image_input(
@@ -61,16 +61,6 @@ def on_padded_batch(
         lambda pair: pair[0][: tf.shape(pair[1])[0]], y.shape[1:], autocast=False
     )
     return cut([y, x])
-
-
-class ChannelDropout(keras.layers.Dropout):
-    """Drops whole channels: neighbouring cells are too alike for dropping single ones to bite."""
-
-    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not (training and self.rate):
-            return inputs
-        # A product is several times quicker than Keras's `where` with a noise shape.
-        return inputs * super().call(tf.ones_like(inputs[:, :1, :1]), training)
 
 
 def named_blocks(trunk: keras.Model) -> list[list[keras.layers.Layer]]:

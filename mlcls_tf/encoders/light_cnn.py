@@ -2,23 +2,23 @@
 
 import keras
 
-from mlcls_tf.encoders.layers import ChannelDropout, Projection, image_input, on_padded_batch
-from mlcls_tf.model.architecture import Architecture
+from mlcls_tf.encoders.layers import image_input, on_padded_batch
+from mlcls_tf.encoders.spec import EncoderSpec
 from mlcls_tf.runtime.precision import Runtime
 
 _FILTERS = (24, 48, 96, 128)
 
 
-def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
+def build(spec: EncoderSpec, runtime: Runtime) -> keras.Model:
     """Images to [N, H, W, 128]. Batches are never padded, so batch-norm sees real images only."""
-    images, x = image_input(architecture.image_size)
+    images, x = image_input(spec.image_size)
     for block, filters in enumerate(_FILTERS, start=1):
         name, dtype = f"block{block}", runtime.policy
         conv = keras.layers.Conv2D(
             filters, 3, padding="same", use_bias=False, name=f"{name}_conv", dtype=dtype
         )
         x = on_padded_batch(conv, x, runtime)
-        if 2**block <= architecture.output_stride:  # First, so the rest has a quarter of the work.
+        if 2**block <= spec.output_stride:  # Pooling first leaves the rest a quarter of the work.
             pool = keras.layers.MaxPooling2D(2, padding="same", name=f"{name}_pool", dtype=dtype)
             x = on_padded_batch(pool, x, runtime)
         x = keras.layers.BatchNormalization(
@@ -26,9 +26,3 @@ def build_trunk(architecture: Architecture, runtime: Runtime) -> keras.Model:
         )(x)
         x = keras.layers.ReLU(name=f"{name}_relu", dtype=dtype)(x)
     return keras.Model(images, x, name="trunk")
-
-
-def neck(x: keras.KerasTensor, architecture: Architecture, runtime: Runtime) -> keras.KerasTensor:
-    """A hidden 1x1 layer: features to [N, H, W, 256]."""
-    x = Projection(256, activation="relu", name="hidden", dtype=runtime.policy)(x)
-    return ChannelDropout(architecture.dropout, name="hidden_dropout", dtype=runtime.policy)(x)

@@ -1,81 +1,69 @@
-"""Finds pretrained weights and puts them in a network. Once cached, they need no connection."""
+"""From the value of --trunk to an encoder with its first weights."""
 
 import dataclasses
-from collections.abc import Callable
+import json
 from pathlib import Path
 
-import huggingface_hub
+import safetensors
 
-from mlcls_tf.encoders import dilated_vgg16, dinov2, presets
-from mlcls_tf.model.architecture import Architecture
-from mlcls_tf.model.network import Network
+from mlcls_tf.encoders import hub, table, weights
+from mlcls_tf.encoders.encoder import Encoder
+from mlcls_tf.encoders.spec import EncoderSpec, Pretrained
+from mlcls_tf.runtime.precision import Runtime
 from tfrecords_tools.base.cli import path_of
 from tfrecords_tools.base.errors import UserError
 
-Initialiser = Callable[[Network], None]
 
+def find(
+    name: str, image_size: int, output_stride: int = 16, weights_file: str | None = None
+) -> Pretrained:
+    """Reads a trunk's settings and weights, after downloading them if need be.
 
-def resolve(wanted: Architecture, weights_file: str | None) -> tuple[Architecture, Initialiser]:
-    """Completes an architecture whose `trunk` is the flag's value, and says how to fill it."""
-    if wanted.trunk == "light_cnn":
-        return wanted, lambda network: None
-    if wanted.trunk == "dilated_vgg16":
-        if weights_file:
-            path = path_of(weights_file)
-        else:
-            path = hub_folder(dilated_vgg16.HUB_WEIGHTS, "--vgg_weights") / "model.safetensors"
-        return wanted, lambda network: dilated_vgg16.load_imagenet(network.trunk, network.top, path)
-    return _resolve_preset(wanted)
-
-
-def _resolve_preset(wanted: Architecture) -> tuple[Architecture, Initialiser]:
-    import keras_hub
-
-    location, size = wanted.trunk, wanted.image_size
-    if location.startswith("hf://"):
-        location = str(hub_folder(location.removeprefix("hf://"), "--trunk"))
-    elif path_of(location).is_dir():
-        location = str(path_of(location))
+    Args:
+        name: The value of --trunk.
+        image_size: The side of the square that the trunk is to see.
+        output_stride: Pixels to a cell of the map, for a trunk that has the choice.
+        weights_file: A local copy of a built-in trunk's weights.
+    """
+    spec = EncoderSpec(table.kind_named(name), image_size, name, output_stride=output_stride)
+    if not spec.facts.pretrained:
+        return Pretrained(spec, {})
+    place = path_of(weights_file) if weights_file else _locate(spec)
     try:
-        backbone = keras_hub.models.Backbone.from_preset(location, image_shape=(size, size, 3))
-        sizes = dinov2.describe(backbone)
-        preset = sizes or presets.describe(backbone, location)
-    except Exception as error:  # KerasHub passes on whatever its loaders and downloaders raise.
-        raise UserError(
-            f"--trunk={wanted.trunk} is not dilated_vgg16, light_cnn or a KerasHub image preset "
-            f"that loads here: {str(error).strip().splitlines()[0]}"
-        ) from error
-    patch = getattr(backbone, "patch_size", 1)
-    if isinstance(patch, int) and size % patch:
-        raise UserError(
-            f"--image_size={size} is not a multiple of this trunk's {patch}-pixel patches. "
-            f"Try {max(round(size / patch), 1) * patch}."
-        )
-
-    def initialise(network: Network) -> None:
-        if sizes:
-            dinov2.port(backbone, network.trunk)
-        else:
-            network.trunk.get_layer("backbone").set_weights(backbone.get_weights())
-
-    kind = "dinov2" if sizes else "keras_hub"
-    return dataclasses.replace(wanted, trunk=kind, preset=preset), initialise
+        if not spec.facts.built_in:
+            spec = dataclasses.replace(spec, kind=_kind_in(place))
+        return spec.module.pretrained(spec, place)
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"{place} does not hold the weights of --trunk={name}: {cause}") from error
 
 
-def hub_folder(repository: str, flag: str) -> Path:
-    """The local copy of a Hugging Face model, without any file that could hold pickled code."""
-    try:
-        config = huggingface_hub.try_to_load_from_cache(repository, "config.json")
-        if isinstance(config, str):
-            folder = Path(config).parent
-            if (folder / "model.safetensors").exists() or (folder / "model.weights.h5").exists():
-                return folder
-        # Settings first, so that the weights' presence shows a whole copy.
-        huggingface_hub.snapshot_download(repository, allow_patterns="*.json")
-        weights = ["model*.safetensors", "model*.weights.h5"]
-        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=weights))
-    except Exception as error:  # The hub's own errors, and those of its HTTP client.
-        raise UserError(
-            f"Cannot download {repository} from Hugging Face: {str(error).splitlines()[0]} "
-            f"Run this again to retry, or fetch it yourself and give its path as {flag}."
-        ) from error
+def first_encoder(found: Pretrained, runtime: Runtime, seed: int = 0) -> Encoder:
+    """The encoder with its pretrained weights, or with seeded ones where it has none."""
+    with weights.seeded(seed):
+        encoder = Encoder(found.spec, runtime)
+    if found.trunk:
+        try:
+            weights.assign(encoder.named_weights(), found.trunk)
+        except ValueError as error:
+            raise UserError(f"The weights do not fit --trunk={found.spec.name}: {error}") from error
+    encoder.first_neck = found.neck
+    return encoder
+
+
+def _locate(spec: EncoderSpec) -> Path | str:
+    """The trunk's local files or, failing that, its name, which KerasHub may know."""
+    facts, name = spec.facts, spec.name
+    if facts.built_in:
+        return hub.hub_folder(next(iter(facts.revisions)), facts.weights_flag) / "model.safetensors"
+    if name.startswith(table.HUB_PREFIX):
+        return hub.hub_folder(name.removeprefix(table.HUB_PREFIX), facts.weights_flag)
+    return path_of(name) if path_of(name).is_dir() else name
+
+
+def _kind_in(place: Path | str) -> str:
+    """The row that reads the model in a folder. What no row claims goes to KerasHub."""
+    config = Path(place) / "config.json"
+    model_type = json.loads(config.read_bytes()).get("model_type") if config.is_file() else None
+    claims = (kind for kind, row in table.TRUNKS.items() if model_type in row.model_types)
+    return next(claims, "keras_hub")

@@ -1,4 +1,4 @@
-"""The head that every trunk shares: a map a class, pooled to a logit a class."""
+"""The layers above every neck: a map for each class, which is pooled to the class's logit."""
 
 import keras
 import numpy as np
@@ -10,7 +10,7 @@ _FIRST_SCALE, _FIRST_OFFSET = 10.0, -3.0
 
 
 class Evidence(keras.layers.Layer):
-    """`s * map + b`, learnt for each class.
+    """Turns each class's map into logits, as `s * map + b` with `s` and `b` learnt.
 
     L_act pins the maps near 0 and 1, which are useless as logits: pooled as they stand, they
     would set the two losses against each other.
@@ -47,7 +47,7 @@ class LogMeanExp(keras.layers.Layer):
         return peak + rest + self.prior
 
 
-def head(neck: keras.KerasTensor, classes: int) -> dict[str, keras.KerasTensor]:
+def class_maps(neck: keras.KerasTensor, classes: int) -> dict[str, keras.KerasTensor]:
     """Returns `activation` and `evidence` [N, H, W, C], and `classification` logits [N, C]."""
     activation = Projection(classes, kernel_initializer="zeros", name="activation")(neck)
     evidence = Evidence(name="evidence")(activation)

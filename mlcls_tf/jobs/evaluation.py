@@ -1,168 +1,239 @@
 """Evaluates a trained model on a split of some records."""
 
+import contextlib
 import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mlcls_tf.data.splits import VALIDATION, default_eval_split
-from mlcls_tf.encoders.feature_cache import FeatureCache
-from mlcls_tf.jobs.config import EvaluateConfig, model_path, split_names
+from mlcls_tf.data import near_copies
+from mlcls_tf.data.split_names import VALIDATION, split_names
+from mlcls_tf.data.splits import default_eval_split
+from mlcls_tf.encoders import weights
+from mlcls_tf.encoders.features import Features
+from mlcls_tf.heads.head import Head
+from mlcls_tf.jobs.config import EvaluateConfig, model_path
+from mlcls_tf.jobs.matching import ClassMatch
 from mlcls_tf.metrics.results import About, Scored, describe, write_results
-from mlcls_tf.model.model_folder import StoredModel, check_no_links
-from mlcls_tf.model.network import Network
-from mlcls_tf.model.scorer import Scorer
+from mlcls_tf.model.folder import StoredModel, check_no_links
+from mlcls_tf.model.model import Model
+from mlcls_tf.model.scorer import Scorer, shippable_logits
+from mlcls_tf.runtime import devices
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.failures import named_failures
-from tfrecords_tools.base import files
+from mlcls_tf.runtime.progress import Progress
+from tfrecords_tools.base import files, text
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.images.decoding import open_upright
 from tfrecords_tools.reading import Examples, Records
-from tfrecords_tools.records.states import UNKNOWN
+
+FOLDER_NAME = "eval"
 
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     """Scores the split that the flags name, prints its figures and returns them."""
-    model, cluster = StoredModel.open(model_path(config.model_dir)), Cluster()
+    stored, cluster = StoredModel.open(model_path(config.model_dir)), Cluster()
     if not (config.source or config.records_dir or config.format):
-        config = dataclasses.replace(config, records_dir=model.records_dir)
-    check_no_links(model.model_dir, "eval")
-    with cluster.chief_locks(model.model_dir), named_failures(cluster, "Free some and try again."):
+        config = dataclasses.replace(config, records_dir=stored.records_dir)
+    check_no_links(stored.model_dir, FOLDER_NAME)
+    with (
+        cluster.chief_locks(stored.model_dir),
+        named_failures(cluster, "Free some and try again."),
+        contextlib.closing(Progress(show=cluster.is_chief)) as progress,
+    ):
         with cluster.chief_first():
             records = Records(ensure_records(config))
-        _check_classes(model, records, may_lack=bool(config.source))
-        split = config.split or default_eval_split(records)
-        if not config.split and split not in records.splits and not _own_validation(model, records):
-            split = "+".join(records.splits)
         with cluster.strategy.scope():
-            network = model.network()
-        cache_dir = _cache_dir(config, model, network)
-        metrics = evaluate_split(model, network, records, split, cluster, cache_dir)
+            model = stored.load()
+        progress.say(devices.describe(cluster, model.encoders[0].runtime)[0])
+        cache_dir = _cache_dir(config, stored, model)
+        evaluator = Evaluator(stored, model, records, cache_dir, cluster, progress)
+        trained_on = _training_examples(stored, records)
+        split = config.split or default_eval_split(records)
+        if not config.split and split not in records.splits and trained_on is None:
+            split = "+".join(records.splits)
+        is_own = str(records.path.resolve()) == stored.records_dir
+        is_own |= trained_on is not None and not config.source  # The records have been moved.
+        name = split if is_own else _name_for(records, split, stored.model_dir / FOLDER_NAME)
+        metrics = evaluator.run(split, name, trained_on)
         cluster.wait()
     if cluster.is_chief:
-        print(f"On {split}: {describe(metrics)}")
-        print(f"Report: {model.model_dir / 'eval' / split / 'report.html'}")
+        print(
+            f"{describe(metrics)}\nReport: {stored.model_dir / FOLDER_NAME / name / 'report.html'}"
+        )
     return metrics
 
 
-def evaluate_split(
-    model: StoredModel,
-    network: Network,
-    records: Records,
-    split: str,
-    cluster: Cluster,
-    cache_dir: Path,
-) -> dict[str, Any]:
-    """Writes MODEL_DIR/eval/SPLIT. On the model's own records, `val` is its validation data."""
-    folder = model.model_dir / "eval" / split
-    if folder.name != split or split == "..":  # Records from someone else name their own splits.
-        raise UserError(f"{split!r} is not the name of a split.")
-    stored = (
-        _own_validation(model, records) if split in (VALIDATION, model.validation.split) else None
-    )
-    is_ours = stored is not None and model.validation.split != split
-    examples = (
-        stored if stored and is_ours else _in_model_order(records.examples(split), records, model)
-    )
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evaluator:
+    """Writes a model's evaluations on some records. Every worker must take part."""
 
-    is_cached = model.frozen_trunk and not model.architecture.second_size
-    cache = FeatureCache(cache_dir, network) if is_cached else None
-    if cache:
-        cache.fill(examples, 1, cluster, f"{split} features")
-    scorer = Scorer(network, cluster, examples, cache)
-    scores = model.history if is_ours else scorer.scores(np.arange(len(examples)))
-    if not cluster.is_chief:
-        return {}
-    cross_fit = stored is not None or model.fitted.issuperset(examples.digests)
-    note = model.validation.note if is_ours else _overlap(model, examples, cross_fit)
+    stored: StoredModel
+    model: Model
+    records: Records
+    cache_dir: Path
+    cluster: Cluster
+    progress: Progress
 
-    scored = Scored(
-        examples.ids,
-        model.classes,
-        examples.states,
-        examples.sizes,
-        examples.boxes,
-        Scorer.model_logits(scores),
-        scores.get("rnn_labels"),
-        scores.get("rnn_scores"),
-        scores["peaks"],
-    )
-    files.discard(folder)  # Or a kill could leave new scores beside an earlier report.
-    files.remove_partials(folder.parent)
-    return write_results(
-        folder,
-        scored,
-        model.decisions,
-        model.output,
-        about=About(
-            f"the split {split} of {records.path}",
-            "validation" if cross_fit else "test",
+    def run(
+        self, split: str, name: str, trained_on: Examples | None, expected: bool = False
+    ) -> dict[str, Any]:
+        """Writes MODEL_DIR/eval/NAME. On the chief, returns the content of its metrics.json.
+
+        Args:
+            split: What to score. On the model's own records, `val` is its validation data.
+            name: Of the evaluation's folder.
+            trained_on: The examples of the model's training, if these records have them.
+            expected: Whether the progress line counts on the features of this split already.
+        """
+        stored, folder = self.stored, self.stored.model_dir / FOLDER_NAME / name
+        if folder.name != name or name == "..":  # Records from someone else name their own splits.
+            raise UserError(f"{name!r} is not the name of a split.")
+        if trained_on is not None and split in (VALIDATION, stored.validation.split):
+            examples, scores = trained_on.subset(stored.history["rows"]), stored.history
+            subject = f"the validation images of {self.records.source}"
+            about = About(subject, "validation", True, stored.validation.note)
+            features = self._features(examples)
+            maps = self._held_out_maps(features)
+        else:
+            match = ClassMatch(stored.classes, self.records)
+            examples = match.apply(self.records.examples(split))
+            self.cluster.require_same("records", examples.fingerprint())
+            self.progress.say(match.note)
+            features, rows = self._features(examples), np.arange(len(examples))
+            self.progress.expect(0 if expected else len(rows) * len(features.encoders))
+            features.extract(rows, self.progress)
+            scorer = Scorer(self.model.head, features)
+            scores, maps = (
+                scorer.scores(rows, self.progress.task("scoring", scorer.cost)),
+                scorer.maps,
+            )
+            about = self._about(examples, split, match.note, by_group=trained_on is not None)
+        if not self.cluster.is_chief:
+            return {}
+
+        signatures = near_copies.signatures(examples, self.cache_dir)
+        families = near_copies.families(signatures, examples.groups, examples.digests)
+        scored = Scored(
+            examples.ids,
+            stored.classes,
+            examples.states,
+            examples.sizes,
+            examples.boxes,
+            shippable_logits(scores),
+            scores.get("rnn_labels"),
+            scores.get("rnn_scores"),
+            scores["peaks"],
+        )
+        files.remove_partials(folder.parent)
+        files.discard(folder)  # Or a kill could leave new scores beside an earlier report.
+        return write_results(
+            folder,
+            scored,
+            stored.decisions,
+            stored.output,
+            about=dataclasses.replace(about, families=families),
+            picture=lambda row: open_upright(examples.image(row), 640),
+            maps=maps,
+        )
+
+    def _features(self, examples: Examples) -> Features:
+        cache_dir = self.cache_dir if self.stored.frozen_trunk else None
+        return Features(self.model.encoders, examples, cache_dir, self.cluster)
+
+    def _held_out_maps(self, features: Features) -> Callable[[list[int]], np.ndarray] | None:
+        """Each validation image's maps, by the head that gave its score and did not train on it."""
+        stored, heads = self.stored, self.stored.fold_heads()
+        if not heads and stored.fitted & stored.seen.digests:
+            return None  # An earlier release did not keep its folds' heads.
+        # The pictures are few, and the other workers cannot help to cache their features.
+        features = features.by(features.encoders, cached=False)
+        if not heads:
+            return Scorer(self.model.head, features).maps
+        head = Head(stored.head, self.model.encoders)
+        return functools.partial(
+            _maps_by_fold, head, Scorer(head, features), heads, stored.history["fold"]
+        )
+
+    def _about(self, examples: Examples, split: str, classes_note: str, by_group: bool) -> About:
+        """Says what is scored, and whether the model has met those images before.
+
+        The names of groups mean the same only within the training's own records.
+        """
+        seen, fitted = self.stored.seen, self.stored.fitted
+        shared = seen.related(examples, near_copies.signatures(examples, self.cache_dir), by_group)
+        trained = sum(digest in seen.digests for digest in examples.digests)
+        cross_fit = fitted.issuperset(examples.digests)
+        notes = [f"The weights trained on {trained:,} of these images, which inflates the scores."]
+        notes = notes if trained else []
+        if not cross_fit and (count := sum(digest in fitted for digest in examples.digests)):
+            notes += [f"{count:,} of these images fitted the thresholds, which inflates F1."]
+        self.progress.say(" ".join(notes))
+        is_test = "test" in split_names(split)
+        is_known = not is_test and (seen.digests | fitted).issuperset(examples.digests)
+        return About(
+            _subject(self.records, split),
+            "test" if not is_known else "training" if trained else "validation",
             cross_fit,
-            note,
-        ),
-        picture=lambda row: open_upright(examples.image(row), 640),
-        maps=scorer.maps,
-    )
+            " ".join(
+                [*(notes or ["The weights trained on none of these images."]), classes_note]
+            ).strip(),
+            shared,
+        )
 
 
-def _cache_dir(config: EvaluateConfig, model: StoredModel, network: Network) -> Path:
-    """The training's cache only if it has this trunk's features: a model may name any folder."""
-    if model.frozen_trunk and not config.cache_dir:
-        trained_with = Path(model.cache_dir)
-        if FeatureCache(trained_with, network).folder.is_dir():
+def _maps_by_fold(
+    head: Head,
+    scorer: Scorer,
+    heads: list[dict[str, np.ndarray]],
+    fold_of_row: np.ndarray,
+    rows: list[int],
+) -> np.ndarray:
+    found: dict[int, np.ndarray] = {}
+    for fold in np.unique(fold_of_row[rows]):
+        weights.assign(head.named_weights(), heads[fold])
+        own = [row for row in rows if fold_of_row[row] == fold]
+        found |= zip(own, scorer.maps(own), strict=True)
+    return np.stack([found[row] for row in rows])
+
+
+def _subject(records: Records, split: str) -> str:
+    """A source that names no split is stored as `train`, which would mislead here."""
+    is_whole = list(records.splits) == ["train"]
+    return records.source if is_whole else f"the split {split} of {records.source}"
+
+
+def _name_for(records: Records, split: str, evaluations: Path) -> str:
+    """The name of an evaluation on other records than the model's own, after their source."""
+    stem = Path(records.source).name.split(".")[0] or "source"
+    name = text.file_name(stem if list(records.splits) == ["train"] else f"{stem}-{split}")
+    subject, metrics = _subject(records, split), evaluations / name / "metrics.json"
+    is_taken = name in ("train", VALIDATION, "test") or (evaluations / name).exists()
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        is_taken = json.loads(metrics.read_bytes()).get("subject") != subject
+    digest = hashlib.sha256(subject.encode(errors="surrogatepass")).hexdigest()[:8]
+    return f"{name}-{digest}" if is_taken else name
+
+
+def _cache_dir(config: EvaluateConfig, stored: StoredModel, model: Model) -> Path:
+    """The training's cache only if it has this encoder's features: a model may name any folder."""
+    if stored.frozen_trunk and not config.cache_dir:
+        trained_with = Path(stored.cache_dir)
+        if (trained_with / model.encoders[0].cache_key()).is_dir():
             return trained_with
     return config.cache_path
 
 
-def _own_validation(model: StoredModel, records: Records) -> Examples | None:
-    """The images that fitted the model's thresholds, if it trained on these records."""
-    splits = model.validation.splits
-    if records.classes != model.classes or not set(split_names(splits)) <= set(records.splits):
+def _training_examples(stored: StoredModel, records: Records) -> Examples | None:
+    """The examples that the model's validation rows index, if it trained on these records."""
+    splits = stored.validation.splits
+    if records.classes != stored.classes or not set(split_names(splits)) <= set(records.splits):
         return None
     examples = records.examples(splits)
-    is_same = examples.fingerprint() == model.validation.fingerprint
-    return examples.subset(model.history["rows"]) if is_same else None
-
-
-def _check_classes(model: StoredModel, records: Records, may_lack: bool) -> None:
-    """New photos need not show every class, but the model must know each that they name."""
-    extra = [name for name in records.classes if name not in model.classes]
-    lacking = [name for name in model.classes if name not in records.classes]
-    if extra or (lacking and not may_lack):
-        raise UserError(
-            f"The classes of {records.path} differ from the model's. Only in the records: "
-            f"{', '.join(extra) or 'none'}. Only in the model: {', '.join(lacking) or 'none'}."
-        )
-    if lacking:
-        print(
-            f"The source does not name these classes, so they are not scored: {', '.join(lacking)}"
-        )
-
-
-def _in_model_order(examples: Examples, records: Records, model: StoredModel) -> Examples:
-    if records.classes == model.classes:
-        return examples
-    columns = np.array([model.classes.index(name) for name in records.classes])
-    states = np.full((len(examples), len(model.classes)), UNKNOWN, np.int8)
-    states[:, columns] = examples.states
-    boxes = [
-        np.column_stack([columns[each[:, 0].astype(int)], each[:, 1:]]) for each in examples.boxes
-    ]
-    return dataclasses.replace(examples, states=states, boxes=boxes)
-
-
-def _overlap(model: StoredModel, examples: Examples, cross_fit: bool) -> str:
-    """Says whether the model has met these images before, and aloud if it has."""
-    seen, fitted = model.seen, set() if cross_fit else model.fitted
-    warnings = []
-    if count := sum(digest in seen for digest in examples.digests):
-        warnings += [
-            f"The weights trained on {count:,} of these images, which inflates the scores."
-        ]
-    if count := sum(digest in fitted for digest in examples.digests):
-        warnings += [f"The thresholds were fitted on {count:,} of these images, which inflates F1."]
-    if note := " ".join(warnings):
-        print(note)
-    return note or "The weights trained on none of these images."
+    return examples if examples.fingerprint() == stored.validation.fingerprint else None

@@ -29,7 +29,13 @@ def locate(argv: Sequence[str]) -> list[str]:
     return [place(word) for word in _joined(argv)]
 
 
-def named(argv: Sequence[str]) -> list[str]:
+def default_model_dir(argv: Sequence[str], *sources: str | None) -> str:
+    """`runs/NAME`, after the first flagfile on a command line or else the first source given."""
+    first = next(filter(None, [*_named(argv), *sources]), "model")
+    return str(Path("runs") / (Path(first).expanduser().resolve().name.split(".")[0] or "model"))
+
+
+def _named(argv: Sequence[str]) -> list[str]:
     """The flagfiles on a command line."""
     return [word.partition("=")[2] for word in _joined(argv) if word.startswith(f"{_FLAG}=")]
 

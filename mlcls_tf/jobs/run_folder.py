@@ -1,28 +1,39 @@
 """MODEL_DIR while it trains: whose it is, and whether a command may go on in it."""
 
+import contextlib
+import csv
 import dataclasses
 import hashlib
 import json
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from mlcls_tf.data.split_names import VALIDATION
 from mlcls_tf.data.splits import Plan
 from mlcls_tf.jobs.config import RunOptions, TrainConfig
-from mlcls_tf.model import model_folder
-from mlcls_tf.model.model_folder import StoredModel
-from tfrecords_tools.base import files
+from mlcls_tf.model import folder as model_folder
+from mlcls_tf.model.folder import StoredModel
+from tfrecords_tools.base import files, text
 from tfrecords_tools.base.cli import path_of
 from tfrecords_tools.base.errors import UserError
 
+# Flags that may differ between workers: places, and what the chief alone acts on.
+_LOCAL = {field.name for field in dataclasses.fields(RunOptions)} | {"overwrite", "profile"}
 # Flags that no checkpoint depends on, or whose effect is compared instead, as the data's is.
-_FREE = {field.name for field in dataclasses.fields(RunOptions)} | {
-    "eval_split", "folds", "fusion", "precision", "checkpoint_seconds", "overwrite", "profile",
-    "second_size",
-}  # fmt: skip
+_FREE = _LOCAL | {"eval_split", "folds", "fusion", "precision", "checkpoint_seconds", "second_size"}
+_PATHS = ("trunk", "vgg_weights", "init_from")
 _MAY_GROW = ("head_epochs", "epochs", "annotator_epochs")
-_FLAGS_NAME = "resolved.flags"
-# What follows from the model, and can be made again from it.
+_FLAGS_NAME, _SPLITS_NAME, _PREVIOUS_MARK = "resolved.flags", "splits.csv", ".previous"
+# What describes one model, and must not stay beside the next.
 _RESULTS = (model_folder.SUMMARY_NAME, "eval", "saved_model", "model.tflite", "model.onnx")
+
+
+def flags_digest(config: TrainConfig) -> str:
+    """Of the flags on which all the workers of a run must agree."""
+    shared = {name: value for name, value in vars(config).items() if name not in {*_LOCAL, *_PATHS}}
+    return hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).hexdigest()
 
 
 class RunFolder:
@@ -33,12 +44,14 @@ class RunFolder:
         self.checkpoints, self.logs = path / "checkpoints", path / "logs"
         # The copy of --init_from, so that resuming does not depend on what became of that folder.
         self.initial = self.checkpoints / "initial"
-        self.splits, self.summary = path / "splits.csv", path / model_folder.SUMMARY_NAME
+        self.evaluations, self.saved_model = path / "eval", path / "saved_model"
+        self.previous = path / "previous"
+        self.splits, self.summary = path / _SPLITS_NAME, path / model_folder.SUMMARY_NAME
         self.identity_file = path / model_folder.RUN_NAME
         self._has_begun = False
 
     def check_is_ours(self, config: TrainConfig) -> None:
-        """Refuses a folder that holds someone's files. Not even --overwrite changes that."""
+        """Refuses a folder that holds files other than a run's, even with --overwrite."""
         if not self.path.exists():
             return
         if not self.path.is_dir():
@@ -48,7 +61,7 @@ class RunFolder:
             self.identity_file.exists() and (self.path / _FLAGS_NAME).exists()
         )
         if is_run or model_folder.holds_model(self.path):
-            model_folder.check_no_links(self.path, "checkpoints", "logs", "eval")
+            model_folder.check_no_links(self.path, "checkpoints", "logs", "eval", "previous")
             return
         ours = [path_of(each).resolve() for each in (config.records_dir, config.cache_dir) if each]
         for entry in self.path.resolve().iterdir():
@@ -60,11 +73,18 @@ class RunFolder:
                     f"{entry.name}. Give a new or empty folder."
                 )
 
-    def identity(self, config: TrainConfig, plan: Plan, classes: tuple[str, ...]) -> dict[str, Any]:
-        """What the checkpoints follow from."""
+    def identity(
+        self, config: TrainConfig, plan: Plan, classes: tuple[str, ...], trunk_digest: str = ""
+    ) -> dict[str, Any]:
+        """Everything that the checkpoints depend on."""
         flags = {name: value for name, value in vars(config).items() if name not in _FREE}
         data = hashlib.sha256(json.dumps([plan.examples.fingerprint(), classes]).encode())
-        return {"flags": flags, "images": len(plan.examples), "data": data.hexdigest()}
+        return {
+            "flags": flags,
+            "images": len(plan.examples),
+            "data": data.hexdigest(),
+            "trunk": trunk_digest,
+        }
 
     def started_from(self, init_from: str) -> bool:
         """Whether the run that is here keeps a copy of that warm start."""
@@ -82,6 +102,8 @@ class RunFolder:
                 f"the data has changed (images, labels, boxes or classes; {stored['images']:,} "
                 f"images then, {identity['images']:,} now)"
             )
+        if stored.get("trunk", identity["trunk"]) != identity["trunk"]:
+            found.append("the pretrained weights of the trunk have changed")
         for name, value in identity["flags"].items():
             old = stored["flags"].get(name, getattr(TrainConfig, name))
             if value != old and not (name in _MAY_GROW and isinstance(old, int) and value > old):
@@ -89,7 +111,7 @@ class RunFolder:
         return found
 
     def begin(
-        self, config: TrainConfig, identity: dict[str, Any], parent: StoredModel | None
+        self, config: TrainConfig, identity: dict[str, Any], parent: StoredModel | None, plan: Plan
     ) -> None:
         """Claims the folder. An earlier `model/` stays until the new one replaces it.
 
@@ -98,19 +120,22 @@ class RunFolder:
         """
         for partial in self.path.glob(f"{files.PARTIAL}*"):
             files.remove(partial)
-        for folder in (self.checkpoints, self.path / "eval"):
+        for folder in (self.checkpoints, self.evaluations):
             files.remove_partials(folder)
-        if differences := self.differences(identity):
-            if self.has_work() and not config.overwrite:
-                raise UserError(
-                    f"{self.path} holds another run: {'; '.join(differences)}. Pass --overwrite to "
-                    f"replace it, or give a new --model_dir, with --init_from={self.path} to start "
-                    "from its weights."
-                )
+        differences = self.differences(identity)
+        if differences and self.has_work() and not config.overwrite:
+            raise UserError(
+                f"{self.path} holds another run: {'; '.join(differences)}. Pass --overwrite to "
+                f"replace it, or give a new --model_dir, with --init_from={self.path} to start "
+                "from its weights."
+            )
+        if differences or any(
+            identity["flags"][name] != self._stored()["flags"][name] for name in _MAY_GROW
+        ):
+            self.retire_results()
+        if differences:
             files.discard(self.checkpoints)
             files.discard(self.logs)
-        if identity != self._stored():
-            self.withdraw_results()
         self._has_begun = True
         files.write_text(self.identity_file, json.dumps(identity, indent=2) + "\n")
         flags = {**vars(config), "overwrite": None}
@@ -118,22 +143,53 @@ class RunFolder:
         files.write_text(self.path / _FLAGS_NAME, "".join(lines))
         if parent and parent.model_dir != self.initial:
             parent.copy_to(self.initial)
+        self._write_splits(plan)
 
     def has_work(self) -> bool:
         """Whether anything has been trained here."""
         return model_folder.holds_model(self.path) or any(self.checkpoints.glob("*/[!.]*.npz"))
 
-    def withdraw_results(self) -> None:
-        """Removes the scores and exports of a model that is about to change."""
+    def retire_results(self) -> None:
+        """Makes way for a new model. A finished one is first copied, whole, to `previous/`."""
+        if model_folder.holds_model(self.path) and not model_folder.is_unfinished(self.path):
+            if self.previous.exists() and not (self.previous / _PREVIOUS_MARK).exists():
+                raise UserError(
+                    f"{self.previous} is in the way of the last model's copy. Rename it."
+                )
+            with files.replacing(self.previous) as scratch:
+                scratch.mkdir()
+                (scratch / _PREVIOUS_MARK).touch()
+                for name in (model_folder.NAME, *_RESULTS, _FLAGS_NAME, _SPLITS_NAME):
+                    if (self.path / name).is_dir():
+                        shutil.copytree(self.path / name, scratch / name, symlinks=True)
+                    elif (self.path / name).exists():
+                        shutil.copyfile(self.path / name, scratch / name)
         for name in _RESULTS:
             files.discard(self.path / name)
 
-    def abandon(self) -> None:
+    @contextlib.contextmanager
+    def abandoning_on_failure(self) -> Iterator[None]:
         """After a failure, takes back what `begin` wrote, unless there is work to resume."""
-        if self._has_begun and not self.has_work():
-            flags = self.path / _FLAGS_NAME
-            for path in (self.checkpoints, self.logs, self.splits, flags, self.identity_file):
-                files.remove(path)
+        try:
+            yield
+        except BaseException:
+            if self._has_begun and not self.has_work():
+                flags = self.path / _FLAGS_NAME
+                for path in (self.checkpoints, self.logs, self.splits, flags, self.identity_file):
+                    files.remove(path)
+            raise
+
+    def _write_splits(self, plan: Plan) -> None:
+        uses = dict.fromkeys(plan.train.tolist(), "train")
+        uses |= dict.fromkeys(plan.validation.tolist(), VALIDATION)
+        for fold, rows in enumerate(plan.folds, start=1):
+            uses |= dict.fromkeys(rows.tolist(), f"fold{fold}")
+        table = [(text.csv_cell(plan.examples.ids[row]), uses[row]) for row in sorted(uses)]
+        with (
+            files.replacing(self.splits) as scratch,
+            scratch.open("w", encoding="utf-8", newline="") as file,
+        ):
+            csv.writer(file, lineterminator="\n").writerows([("image", "split"), *table])
 
     def _stored(self) -> dict[str, Any]:
         """The identity of the run that is here, or nothing if missing, damaged or not ours."""

@@ -20,12 +20,14 @@ class Runtime:
             on an empty batch, which a replica may get. Without AVX-512 it also convolves a batch of
             one hundreds of times slower than a batch of two.
         unroll: Leave no loop in the annotator's graph, for converters that cannot take one.
+        xla: Compile a transformer's blocks for inference. XLA only slows convolutions down.
     """
 
     policy: str = "float32"
     cpu_kernels: bool = False
     least_batch: int = 0
     unroll: bool = False
+    xla: bool = False
 
 
 def choose_runtime(precision: str = "auto", gains_from_16_bits: bool = True) -> Runtime:
@@ -47,11 +49,11 @@ def choose_runtime(precision: str = "auto", gains_from_16_bits: bool = True) -> 
             precision = "bfloat16" if has_bfloat16 and gains_from_16_bits else "float32"
     policy = precision if precision == "float32" else f"mixed_{precision}"
     if gpus:
-        return Runtime(policy)
+        return Runtime(policy, xla=True)
     least_batch = int(tf.distribute.get_strategy().num_replicas_in_sync > 1)
     if onednn == "1" and not _processor_has("avx512f"):
         least_batch = 2
-    return Runtime(policy, cpu_kernels=True, least_batch=least_batch)
+    return Runtime(policy, cpu_kernels=True, least_batch=least_batch, xla=True)
 
 
 @contextlib.contextmanager

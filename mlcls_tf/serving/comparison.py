@@ -11,7 +11,8 @@ import tensorflow as tf
 from PIL import Image, ImageDraw
 
 from mlcls_tf.metrics.decision import Decision
-from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.metrics.operating_point import OperatingPoint
+from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.runtime import precision
 from mlcls_tf.serving import saved_model
 from tfrecords_tools.base.errors import UserError
@@ -34,15 +35,19 @@ class Reference:
     decision: Decision
 
     @classmethod
-    def of(cls, model: StoredModel, decision: Decision) -> "Reference":
+    def of(cls, stored: StoredModel, point: OperatingPoint) -> "Reference":
         """Exports a SavedModel afresh, as one on the disk may be at another operating point."""
-        images = dead_leaves(sum(_BATCHES), model.architecture.input_size)
+        images = dead_leaves(sum(_BATCHES), stored.encoders[0].input_size)
         with tempfile.TemporaryDirectory() as folder:
-            saved_model.write(model, decision, Path(folder) / "saved_model")
+            saved_model.write(stored, point, Path(folder) / "saved_model")
             loaded = tf.saved_model.load(Path(folder) / "saved_model")
         with precision.without_tf32():
             answers = loaded.signatures["serving_default"](tf.io.encode_png(images))
-        return cls(images.astype(np.float32), {k: v.numpy() for k, v in answers.items()}, decision)
+        return cls(
+            images.astype(np.float32),
+            {k: v.numpy() for k, v in answers.items()},
+            stored.decision(point),
+        )
 
     def check(self, run: Runner, quantized: bool) -> str:
         """Runs batches of several sizes. Returns the deviation in words, or raises `UserError`."""

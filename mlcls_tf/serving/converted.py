@@ -5,9 +5,10 @@ import os
 from pathlib import Path
 from types import ModuleType
 
-from mlcls_tf.metrics.decision import Decision
-from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.metrics.operating_point import OperatingPoint
+from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.runtime import quiet
+from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.serving import graph
 from mlcls_tf.serving.comparison import Reference
 from tfrecords_tools.base import files
@@ -15,7 +16,13 @@ from tfrecords_tools.base.errors import UserError
 
 
 def write(
-    model: StoredModel, decision: Decision, to: str, path: Path, *, quantize: bool, overwrite: bool
+    stored: StoredModel,
+    point: OperatingPoint,
+    to: str,
+    path: Path,
+    *,
+    quantize: bool,
+    overwrite: bool,
 ) -> str:
     """Exports to `litert` or `onnx`. Returns how far the file is from the SavedModel, in words."""
     kind = _import_format(to)
@@ -29,11 +36,13 @@ def write(
                 f"{path} exists, and is not an earlier {to} export. Give another --output, or "
                 "pass --overwrite."
             )
+    stored.decision(point)  # Names the classes that this point loses, while that can be heard.
     with quiet.silenced():
-        reference = Reference.of(model, decision)
-        function = graph.for_converters(model, decision)
+        reference = Reference.of(stored, point)
+        model = stored.load(Runtime(unroll=True), point)
+        function = graph.for_converters(model)
         try:
-            data = kind.convert(function, graph.metadata(model, decision), quantize)
+            data = kind.convert(function, graph.metadata(model, point), quantize)
             deviation = reference.check(kind.load(data), quantize)
         except Exception as error:  # The converters and runtimes have no common type of error.
             cause = (str(error).strip() or repr(error)).splitlines()[0][:400].rstrip(".")

@@ -1,13 +1,14 @@
 """The SavedModel: image files in, tags out, with TensorFlow alone."""
 
+import json
 from pathlib import Path
 
 import tensorflow as tf
 
 from mlcls_tf.data.preprocessing import preprocess
-from mlcls_tf.metrics.decision import Decision
-from mlcls_tf.model.model_folder import StoredModel
-from mlcls_tf.model.network import Outputs
+from mlcls_tf.heads.head import Outputs
+from mlcls_tf.metrics.operating_point import OperatingPoint
+from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.serving import graph
 from tfrecords_tools.base import files
@@ -17,23 +18,23 @@ _METADATA = Path("assets.extra") / f"{graph.METADATA_KEY}.json"
 _PARTS = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra", ".DS_Store"}
 
 
-def write(model: StoredModel, decision: Decision, folder: Path) -> None:
+def write(stored: StoredModel, point: OperatingPoint, folder: Path) -> None:
     """Exports in float32 with standard ops, whatever it was trained with, to serve anywhere."""
     if folder.exists() and not _is_replaceable(folder):
         raise UserError(
             f"{folder} holds files that are not an earlier export's. Move them, or give another "
             "folder."
         )
-    network = model.network(Runtime())
+    model = stored.load(Runtime(), point)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "image_bytes")], autograph=False)
     def serve(image_bytes: tf.Tensor) -> Outputs:
-        images = preprocess(image_bytes, model.architecture.input_size)
-        # Convolutions fail on an empty batch, so that one gets a black image, and drops its row.
+        images = preprocess(image_bytes, model.input_size)
+        # Convolutions fail on an empty batch, so it gets a black image, whose row is dropped.
         count = tf.shape(image_bytes)[0]
         padded = tf.pad(images, [[0, tf.cast(count == 0, tf.int32)], [0, 0], [0, 0], [0, 0]])
         padded = tf.ensure_shape(padded, images.shape)
-        found = graph.tag_pixels(network, model.output, decision, padded)
+        found = model.exported(padded)
         return {name: values[:count] for name, values in found.items()}
 
     @tf.function(input_signature=[], autograph=False)
@@ -41,10 +42,23 @@ def write(model: StoredModel, decision: Decision, folder: Path) -> None:
         return {"class_names": tf.constant(model.classes)}
 
     module = tf.Module()
-    module.weights = [weight.value for weight in network.named_weights().values()]
+    module.weights = [weight.value for weight in model.named_weights().values()]
     with files.replacing(folder.absolute()) as scratch:
         tf.saved_model.save(module, scratch, {"serving_default": serve, "class_names": class_names})
-        files.write_text(scratch / _METADATA, graph.metadata(model, decision))
+        files.write_text(scratch / _METADATA, graph.metadata(model, point))
+
+
+def exists(folder: Path) -> bool:
+    """Whether `folder` holds an export of ours."""
+    return all((folder / name).exists() for name in (_METADATA, "saved_model.pb", "variables"))
+
+
+def operating_point(folder: Path) -> OperatingPoint:
+    """The operating point that was asked of the export in `folder`, if there is one."""
+    try:
+        return OperatingPoint(**json.loads((folder / _METADATA).read_bytes())["operating_point"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return OperatingPoint()
 
 
 def _is_replaceable(folder: Path) -> bool:

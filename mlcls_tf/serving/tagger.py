@@ -3,26 +3,27 @@
 import collections
 import concurrent.futures
 import dataclasses
+import functools
 import io
 import itertools
+import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageOps
 
 from mlcls_tf.data import preprocessing
-from mlcls_tf.jobs.config import OperatingPoint
-from mlcls_tf.model.model_folder import StoredModel
-from mlcls_tf.model.network import MANY_IMAGES
+from mlcls_tf.metrics.operating_point import OperatingPoint
+from mlcls_tf.model.folder import SUMMARY_NAME, StoredModel
+from mlcls_tf.runtime import devices
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.images import decoding, drawing
 
 Photo = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
-
-_BATCH = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,12 +34,14 @@ class Prediction:
         labels: The classes that are present, surest first.
         scores: Every class's calibrated probability.
         maps: Every class's map, float32 [H, W] from 0 to 1, over the whole upright image.
+        embedding: The trunk's summary of the image, float32 [D]. Similar images have a high cosine.
         photo: The image as it was given.
     """
 
     labels: list[str]
     scores: dict[str, float]
     maps: dict[str, np.ndarray] = dataclasses.field(repr=False)
+    embedding: np.ndarray = dataclasses.field(repr=False)
     photo: Photo = dataclasses.field(repr=False)
 
     def overlays(self, labels: Iterable[str] | None = None) -> dict[str, Image.Image]:
@@ -52,25 +55,34 @@ class Tagger:
     """Tags images: paths, files' bytes, Pillow images or uint8 arrays [H, W, 3].
 
     Attributes:
+        model_dir: The model's folder.
         classes: The names, in the order of the scores.
+        thresholds: For each class, the score from which it is a label. None with `top_k`.
     """
 
     def __init__(self, model_dir: str | os.PathLike[str], point: OperatingPoint) -> None:
-        model = StoredModel.open(Path(model_dir).expanduser())
-        self.classes, self._decision = model.classes, model.decision(point)
-        network = model.network()
-        self._trunks = {
-            many: network.feature_function(many * MANY_IMAGES) for many in (False, True)
-        }
+        self.model_dir = Path(model_dir).expanduser()
+        model = StoredModel.open(self.model_dir).load(point=point)
+        self.classes, self._decision, size = model.classes, model.decision, model.input_size
+        cuts = dict(zip(self.classes, model.decision.thresholds.tolist(), strict=True))
+        self.thresholds = cuts if model.decision.top_k is None else None
+        self._batch = devices.inference_batch(8, size**2)
         self._prepare = tf.function(
-            lambda data: preprocessing.prepare(data, model.architecture.input_size), autograph=False
+            lambda data: preprocessing.prepare(data, size), autograph=False
         ).get_concrete_function(tf.TensorSpec([], tf.string))
+        self._model = tf.function(
+            lambda images: model(images), [tf.TensorSpec([None, size, size, 3])], autograph=False
+        )
 
-        def score(features: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-            found = network.scores(*features, annotate=model.output != "cnn")
-            return found[model.output], tf.sigmoid(found["evidence"])
-
-        self._score = tf.function(score, autograph=False, reduce_retracing=True)
+    @functools.cached_property
+    def metrics(self) -> dict[str, Any] | None:
+        """The metrics.json with which training ended, or None if the folder lacks it."""
+        try:
+            summary = json.loads((self.model_dir / SUMMARY_NAME).read_bytes())
+            folder = self.model_dir / "eval" / summary["evaluation"]
+            return json.loads((folder / "metrics.json").read_bytes())
+        except (FileNotFoundError, KeyError):
+            return None
 
     def predict(self, photo: Photo) -> Prediction:
         """Tags one image. Raises `UserError` if it cannot be read."""
@@ -83,40 +95,59 @@ class Tagger:
         """Tags images in batches, in order. One that cannot be read gives its error instead."""
         if isinstance(photos, str | bytes | os.PathLike | Image.Image):
             raise UserError("predict_many takes a list of images. For one, use predict.")
-        photos = list(photos)
-        many = len(photos) >= MANY_IMAGES
-        prepared = zip(photos, self._prepare_ahead(photos), strict=True)
-        while batch := list(itertools.islice(prepared, _BATCH)):
-            pixels = [each for _, each in batch if not isinstance(each, UserError)]
-            rows: Iterator[tuple[np.ndarray, ...]] = iter(())
-            if pixels:
-                # Each new size of batch would be compiled anew.
-                padding = pixels[:1] * (_BATCH - len(pixels)) if many else []
-                logits, maps = self._score(self._trunks[many](tf.stack(pixels + padding)))
-                scores = self._decision.scores(logits.numpy())
-                rows = zip(scores, self._decision.labels(scores), maps.numpy(), strict=True)
+        prepared = self._prepare_ahead(photos)
+        while batch := list(itertools.islice(prepared, self._batch)):
+            rows = self._run([each for _, each in batch if not isinstance(each, UserError)])
             for photo, each in batch:
                 yield each if isinstance(each, UserError) else self._prediction(photo, *next(rows))
 
+    def embed(self, photos: Iterable[Photo]) -> np.ndarray:
+        """Each image's `Prediction.embedding`, float32 [N, D]. Raises `UserError` for a bad one."""
+        rows = []
+        for found in self.predict_many(photos):
+            if isinstance(found, UserError):
+                raise found
+            rows.append(found.embedding)
+        return np.array(rows, np.float32)
+
+    def _run(self, pixels: list[tf.Tensor]) -> Iterator[tuple[np.ndarray, ...]]:
+        """Each image's scores, labels, maps and embedding."""
+        if not pixels:
+            return iter(())
+        # XLA compiles anew for each size of batch, so the sizes are kept to powers of two.
+        padding = pixels[:1] * ((1 << (len(pixels) - 1).bit_length()) - len(pixels))
+        found = self._model(tf.stack(pixels + padding))
+        scores = self._decision.scores(found["logits"].numpy())  # In float64, to avoid ties.
+        labels = self._decision.labels(scores)
+        return zip(scores, labels, found["maps"].numpy(), found["embedding"].numpy(), strict=True)
+
     def _prediction(
-        self, photo: Photo, scores: np.ndarray, labels: np.ndarray, maps: np.ndarray
+        self,
+        photo: Photo,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        maps: np.ndarray,
+        embedding: np.ndarray,
     ) -> Prediction:
         present = sorted(np.flatnonzero(labels), key=lambda index: -scores[index])
         return Prediction(
             [self.classes[index] for index in present],
             dict(zip(self.classes, scores.tolist(), strict=True)),
             dict(zip(self.classes, np.moveaxis(maps, -1, 0), strict=True)),
+            embedding,
             photo,
         )
 
-    def _prepare_ahead(self, photos: Iterable[Photo]) -> Iterator[tf.Tensor | UserError]:
+    def _prepare_ahead(
+        self, photos: Iterable[Photo]
+    ) -> Iterator[tuple[Photo, tf.Tensor | UserError]]:
         """Decodes on all cores, a few batches ahead of the network and no more."""
         cores = os.cpu_count() or 1
         with concurrent.futures.ThreadPoolExecutor(cores) as pool:
             waiting: collections.deque[concurrent.futures.Future] = collections.deque()
             for photo in photos:
-                waiting.append(pool.submit(self._pixels, photo))
-                if len(waiting) > 2 * max(_BATCH, cores):
+                waiting.append(pool.submit(lambda each: (each, self._pixels(each)), photo))
+                if len(waiting) > 2 * max(self._batch, cores):
                     yield waiting.popleft().result()
             yield from (future.result() for future in waiting)
 

@@ -4,6 +4,7 @@ Keras's `fit` is not used: it fails on several workers, and on several devices a
 changes its update.
 """
 
+import contextlib
 import dataclasses
 import functools
 import signal
@@ -18,9 +19,9 @@ import tensorflow as tf
 
 from mlcls_tf.data.inference import Loader, Tensors
 from mlcls_tf.runtime.cluster import Cluster
-from mlcls_tf.runtime.progress import progress_bar
 from mlcls_tf.runtime.signals import deferred_signals
 from mlcls_tf.training.checkpoints import Checkpoints, Position
+from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.optimizers import Optimization
 from mlcls_tf.training.summaries import Log
 from tfrecords_tools.base.errors import UserError
@@ -47,7 +48,7 @@ class Objective:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Schedule:
-    """Which examples each step sees: a function of the step alone, so it resumes anywhere."""
+    """Which examples each step sees. That depends on the step alone, so a run can resume."""
 
     rows: np.ndarray
     epochs: int
@@ -93,76 +94,95 @@ class Loop:
 
     def run(
         self,
-        label: str,
         schedule: Schedule,
-        checkpoints: Checkpoints,
-        checkpoint_seconds: float,
-        log: Log,
+        journal: Journal,
+        checkpoints: Checkpoints | None = None,
+        log: Log | None = None,
+        label: str = "training",
+        cost: float = 1.0,
         after_epoch: Callable[[int, int], None] | None = None,
+        deadline: float | None = None,
     ) -> float:
-        """Trains from the newest checkpoint to the schedule's end, and returns its seconds."""
-        for variable, value in zip(self._optimizer.variables, self._fresh, strict=True):
-            variable.assign(value)
-        start = checkpoints.restore(self._state)
-        cluster = self._cluster
-        if len(set(cluster.gather(np.array([start.step])))) > 1:
-            raise UserError(
-                f"The workers see different checkpoints. They must share {checkpoints.folder}."
-            )
+        """Trains from the newest checkpoint to the schedule's end, and returns its seconds.
+
+        Args:
+            schedule: The batches.
+            journal: Has the progress line, and the time between checkpoints.
+            checkpoints: With these, SIGTERM and Ctrl-C save before they end the process.
+            log: Gets the losses.
+            label: What the stage is doing, in words.
+            cost: The work of one image, in the progress line's units.
+            after_epoch: Called with the numbers of epochs and steps that are done.
+            deadline: A time of `time.monotonic`, past which this raises `TimeoutError`.
+        """
+        cluster, progress, log = self._cluster, journal.progress, log or Log(None)
+        start = self._restore(checkpoints)
+        progress.expect(-cost * len(schedule.rows) * start.step / schedule.epoch_steps)
         steps = range(start.step, schedule.steps)
         if not steps:
             return start.seconds
-        if start.step and cluster.is_chief:
-            print(f"Resuming {label} at step {start.step} of {schedule.steps}.", flush=True)
+        if start.step:
+            progress.say(f"Resuming {label} at step {start.step} of {schedule.steps}.")
 
         iterator = iter(cluster.feed(schedule.batch_at, steps, self._objective.load))
-        began = saved = logged = time.monotonic()
-        pending: list[Tensors] = []
-        images = 0
-        bar = progress_bar(label, schedule.steps, "steps", start.step, cluster.is_chief)
-        with deferred_signals() as signals, bar, log.profiling() as profile:
+        advance, tally = progress.task(label, cost), _Tally(log, label)
+        began = saved = time.monotonic()
+        deferring: contextlib.AbstractContextManager[list[int]] = (
+            deferred_signals() if checkpoints else contextlib.nullcontext([])
+        )
+        with deferring as signals, log.profiling() as profile:
             for step in steps:
                 rate, count = (
                     self._optimization.rate_at(step, schedule.steps),
                     len(schedule.batch_at(step)),
                 )
-                pending.append(
-                    self._step(
-                        iterator, tf.constant(step), tf.constant(rate), tf.constant(float(count))
-                    )
+                tally.add(
+                    self._step(iterator, *map(tf.constant, (step, rate, float(count)))), count
                 )
-                done, images, now = step + 1, images + count, time.monotonic()
+                done, now = step + 1, time.monotonic()
                 profile(done - start.step)
-                stop, due = cluster.any(bool(signals), now - saved >= checkpoint_seconds)
-                due = due or stop or done == schedule.steps
+                advance(count)
+                stop, due, late = cluster.any(
+                    bool(signals),
+                    now - saved >= journal.checkpoint_seconds,
+                    now > (deadline or now),
+                )
+                due = due or stop or late or done == schedule.steps
                 if due or done % _LOG_STEPS == 0:
-                    losses = {
-                        name: float(np.mean([each[name] for each in pending]))
-                        for name in pending[0]
-                    }
-                    _require_finite([losses["total"]], label, done, checkpoints)
-                    log.scalars(done, {f"loss/{name}": value for name, value in losses.items()})
-                    log.scalars(
-                        done, {"learning_rate": rate, "images_per_second": images / (now - logged)}
-                    )
-                    bar.set_postfix(loss=f"{losses['total']:.3f}", refresh=False)
-                    pending, images, logged = [], 0, now
-                bar.update()
+                    tally.report(done, rate)
                 if due:
-                    values = [each.numpy() for each in self._state]
-                    _require_finite(values, label, done, checkpoints)
-                    if cluster.is_chief:
-                        checkpoints.save(values, Position(done, start.seconds + now - began))
-                    cluster.wait()
+                    self._save(checkpoints, Position(done, start.seconds + now - began), label)
                     saved = time.monotonic()
+                if late and done < schedule.steps:
+                    raise TimeoutError(f"The time ran out while {label}.")
                 if stop:
                     break
                 if after_epoch and done % schedule.epoch_steps == 0:
                     after_epoch(done // schedule.epoch_steps, done)
         if any(cluster.any(bool(signals))):
-            print(f"Stopped. {label} is saved; the same command resumes it.", file=sys.stderr)
+            progress.close()
+            print(f"Stopped while {label}. The same command resumes it.", file=sys.stderr)
             raise SystemExit(128 + (signals[0] if signals else signal.SIGTERM))
         return start.seconds + now - began
+
+    def _restore(self, checkpoints: Checkpoints | None) -> Position:
+        for variable, value in zip(self._optimizer.variables, self._fresh, strict=True):
+            variable.assign(value)
+        if not checkpoints:
+            return Position()
+        start = checkpoints.restore(self._state)
+        if len(set(self._cluster.gather(np.array([start.step])))) > 1:
+            raise UserError(
+                f"The workers see different checkpoints. They must share {checkpoints.folder}."
+            )
+        return start
+
+    def _save(self, checkpoints: Checkpoints | None, position: Position, label: str) -> None:
+        values = [each.numpy() for each in self._state]
+        _require_finite(values, label, position.step)
+        if checkpoints and self._cluster.is_chief:
+            checkpoints.save(values, position)
+        self._cluster.wait()
 
     def _distributed_step(
         self, iterator: Iterator[Any], step: tf.Tensor, rate: tf.Tensor, count: tf.Tensor
@@ -193,10 +213,34 @@ class Loop:
         return losses
 
 
-def _require_finite(values: Sequence[Any], label: str, step: int, checkpoints: Checkpoints) -> None:
+class _Tally:
+    """Keeps the losses of the steps since its last report on their device."""
+
+    def __init__(self, log: Log, label: str) -> None:
+        self._log, self._label = log, label
+        self._losses: list[Tensors] = []
+        self._images, self._since = 0, time.monotonic()
+
+    def add(self, losses: Tensors, images: int) -> None:
+        self._losses.append(losses)
+        self._images += images
+
+    def report(self, step: int, rate: float) -> None:
+        """Logs the mean losses and the speed, and stops a run that has diverged."""
+        means = {
+            f"loss/{name}": float(np.mean([each[name] for each in self._losses]))
+            for name in self._losses[0]
+        }
+        _require_finite([means["loss/total"]], self._label, step)
+        now = time.monotonic()
+        speed = self._images / max(now - self._since, 1e-9)
+        self._log.scalars(step, means | {"learning_rate": rate, "images_per_second": speed})
+        self._losses, self._images, self._since = [], 0, now
+
+
+def _require_finite(values: Sequence[Any], label: str, step: int) -> None:
     if not all(np.isfinite(value).all() for value in values):
         raise UserError(
-            f"The loss of {label} became NaN or infinite by step {step}, so training stopped. The "
-            f"last good checkpoint, if one was due, is kept in {checkpoints.folder}. Try a lower "
-            "learning rate, with --overwrite."
+            f"While {label}, the loss became NaN or infinite by step {step}. The last good "
+            "checkpoint, if there is one, is kept. Try a lower learning rate, with --overwrite."
         )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from mlcls_tf.data.splits import Plan
 from tfrecords_tools.records.states import ABSENT, PRESENT
 
 
@@ -42,16 +43,41 @@ class Targets(NamedTuple):
 
 
 def class_loss(
-    name: str, logits: tf.Tensor, states: tf.Tensor, positive_weights: np.ndarray | float = 1.0
+    name: str,
+    logits: tf.Tensor,
+    states: tf.Tensor,
+    positive_weights: np.ndarray | float = 1.0,
+    chances: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """L_cls of logits [N, C], with each class's positives weighted by `positive_weights` [C]."""
+    """L_cls of logits [N, C], with each class's positives weighted by `positive_weights` [C].
+
+    Where `chances` [N, C] is not NaN, it is a soft target in place of the state.
+    """
     present, absent = (tf.cast(states == state, tf.float32) for state in (PRESENT, ABSENT))
+    if chances is not None:
+        is_hard = tf.math.is_nan(chances)
+        present, absent = (
+            tf.where(is_hard, present, chances),
+            tf.where(is_hard, absent, 1 - chances),
+        )
     return CLASS_LOSSES[name](logits, Targets(present * positive_weights, absent))
 
 
-def rarity_weights(states: np.ndarray, power: float) -> np.ndarray:
+def class_counts(plan: Plan, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's positives and negatives [C] among some rows. A soft target is part of each."""
+    present, absent = (plan.examples.states[rows] == state for state in (PRESENT, ABSENT))
+    if plan.chances is not None:
+        chances = plan.chances[rows]
+        is_hard = np.isnan(chances)
+        present, absent = (
+            np.where(is_hard, present, chances),
+            np.where(is_hard, absent, 1 - chances),
+        )
+    return present.sum(axis=0), absent.sum(axis=0)
+
+
+def rarity_weights(positives: np.ndarray, negatives: np.ndarray, power: float) -> np.ndarray:
     """float32 [C]: each class's negatives over its positives, at least 1, to `power`."""
-    positives, negatives = ((states == state).sum(axis=0) for state in (PRESENT, ABSENT))
     return (np.maximum(negatives / np.maximum(positives, 1), 1) ** power).astype(np.float32)
 
 
@@ -62,7 +88,7 @@ def _euclidean(logits: tf.Tensor, targets: Targets) -> tf.Tensor:
 
 
 def _softmax(logits: tf.Tensor, targets: Targets) -> tf.Tensor:
-    """Eq. 8. It has no term for absent classes, so only a softmax, over the known ones, will do."""
+    """Eq. 8. It has no term for absent classes, so it needs a softmax over the known ones."""
     known = targets.present + targets.absent > 0
     return -tf.reduce_sum(
         targets.present * tf.nn.log_softmax(tf.where(known, logits, -1e9)), axis=1

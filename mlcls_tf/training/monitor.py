@@ -16,27 +16,31 @@ _LOOKS, _IMAGES, _PICTURES = 5, 500, 6
 def monitor(
     scorer: Scorer,
     plan: Plan,
+    held_out: np.ndarray,
+    with_pictures: bool,
     classes: tuple[str, ...],
     log: Log,
     epochs: int,
     epoch: int,
     step: int,
 ) -> None:
-    """Five times in a stage, logs the mAP of a sample of the validation images, and some maps."""
+    """Five times in a stage, logs the mAP of a sample of the `held_out` rows, and some maps."""
     if epoch * _LOOKS // epochs == (epoch - 1) * _LOOKS // epochs:
         return
     examples = plan.examples
-    sample = np.random.default_rng(0).permutation(plan.validation)[:_IMAGES]
-    states = examples.states[sample]
-    if not plan.folds:  # With folds these weights train on the sample; the folds give the score.
+    sample = np.random.default_rng(0).permutation(held_out)[:_IMAGES]
+    if ((states := examples.states[sample]) == PRESENT).any():
         log.scalars(step, {"validation/map": mean_ap(scorer.logits(sample)["cnn"], states)})
+    if not with_pictures:
+        return
 
-    shown = sample[(states == PRESENT).any(axis=1)][:_PICTURES]
+    sample = np.random.default_rng(0).permutation(plan.validation)
+    shown = sample[(examples.states[sample] == PRESENT).any(axis=1)][:_PICTURES]
     rows = []
     for row, maps in zip(shown, scorer.maps(shown) if len(shown) else [], strict=True):
         label = int(np.argmax(examples.states[row] == PRESENT))
-        view = augmentation.whole_views(np.zeros(1))
-        target = targets.compute(examples, [row], view, len(maps))[1][0, :, :, label]
+        crop = augmentation.whole_crops(np.zeros(1))
+        target = targets.compute(examples, [row], crop, len(maps))[1][0, :, :, label]
         picture = open_upright(examples.image(row), 256)
         rows.append((classes[label], picture, target.clip(0, 1), maps[..., label]))
     log.pictures(step, rows)

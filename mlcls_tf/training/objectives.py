@@ -6,43 +6,44 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mlcls_tf.data import cached, pixels
-from mlcls_tf.data.inference import Tensors
+from mlcls_tf.data import augmentation, cached, pixels, targets
+from mlcls_tf.data.inference import Loader, Tensors
 from mlcls_tf.data.splits import Plan
-from mlcls_tf.encoders.feature_cache import FeatureCache
+from mlcls_tf.encoders.encoder import Encoder
+from mlcls_tf.encoders.features import Features
 from mlcls_tf.heads.annotator import Annotator
-from mlcls_tf.jobs.config import TrainConfig
-from mlcls_tf.model.network import Network
+from mlcls_tf.heads.head import Head
 from mlcls_tf.training import losses
 from mlcls_tf.training.loop import Objective
-from tfrecords_tools.base.errors import UserError
+from mlcls_tf.training.recipe import Recipe
+from tfrecords_tools.records.states import ABSENT, UNKNOWN
 
 
-def head(config: TrainConfig, network: Network, plan: Plan, cache: FeatureCache) -> Objective:
-    """The neck and head, on cached features."""
-    views = 1 + config.cached_flips
-    features = cache.loader(plan.examples, views)
-    load = cached.with_targets(features, plan.examples, _mask_grid(config, network, plan), views)
-    top = network.top
-    return Objective(top, top.trainable_weights, load, _classifier_losses(config, top, plan))
+def head(model: Head, features: Features, plan: Plan, recipe: Recipe) -> Objective:
+    """The neck and the maps, on one encoder's cached features."""
+    grid = _mask_grid(model, plan, recipe)
+
+    def load(keys: tf.Tensor) -> Tensors:
+        rows, mirrored = keys[:, 0], keys[:, 1] % (1 + recipe.cached_flips)
+        (inputs,) = features.of(features.load(tf.stack([rows, mirrored], axis=1)))
+        crops = tf.numpy_function(augmentation.whole_crops, [mirrored], tf.float32)
+        return {"inputs": inputs, **targets.load(plan.examples, rows, crops, grid)}
+
+    return _classifying(model.top, load, plan, recipe)
 
 
-def whole(config: TrainConfig, network: Network, plan: Plan) -> Objective:
-    """The classifier less its frozen blocks, on augmented pixels."""
-    grid, model = _mask_grid(config, network, plan), network.classifier
-    size = network.architecture.image_size
-    load = pixels.augmented(plan.examples, size, grid, config.min_crop, config.flips, config.seed)
-    return Objective(model, model.trainable_weights, load, _classifier_losses(config, model, plan))
+def whole(model: Head, encoder: Encoder, plan: Plan, recipe: Recipe) -> Objective:
+    """The trunk, less its frozen blocks, with the neck and the maps, on random crops."""
+    size, grid = encoder.spec.image_size, _mask_grid(model, plan, recipe)
+    load = pixels.augmented(plan.examples, size, grid, recipe.min_crop, recipe.flips, recipe.seed)
+    return _classifying(classifier(encoder, model), load, plan, recipe)
 
 
-def freeze_blocks(network: Network, count: int) -> None:
-    """Keeps the trunk's first blocks out of the `whole` stage."""
-    blocks = network.family.blocks(network.trunk) if count else []
-    if count > len(blocks):
-        raise UserError(f"--frozen_blocks={count}, but this trunk has only {len(blocks)} blocks.")
-    for block in blocks[:count]:
-        for layer in block:
-            layer.trainable = False
+def classifier(encoder: Encoder, model: Head) -> keras.Model:
+    """The paper's network: images to `activation` [N, H, W, C] and `classification` [N, C]."""
+    outputs = model.top(encoder.trunk.output)
+    named = {name: outputs[name] for name in ("activation", "classification")}
+    return keras.Model(encoder.trunk.input, named, name="classifier")
 
 
 def annotator(model: Annotator, embeddings: np.ndarray, sequences: np.ndarray) -> Objective:
@@ -60,29 +61,38 @@ def annotator(model: Annotator, embeddings: np.ndarray, sequences: np.ndarray) -
     return Objective(model, model.trainable_weights, load, terms)
 
 
-def _mask_grid(config: TrainConfig, network: Network, plan: Plan) -> int | None:
-    """The masks' side, or None where there is no L_act: a dataset without boxes has none."""
+def _mask_grid(model: Head, plan: Plan, recipe: Recipe) -> int | None:
+    """The masks' side, or None where there is no L_act, as in a dataset without boxes."""
     has_boxes = any(len(plan.examples.boxes[row]) for row in plan.train)
-    return network.grid if has_boxes and config.act_loss != "none" else None
+    return model.grid if has_boxes and recipe.act_loss != "none" else None
+
+
+def _classifying(model: keras.Model, load: Loader, plan: Plan, recipe: Recipe) -> Objective:
+    soft = {} if plan.chances is None else {"chances": plan.chances.astype(np.float32)}
+    chances = cached.from_arrays(**soft)
+    terms = _classifier_losses(model, plan, recipe)
+    return Objective(model, model.trainable_weights, lambda keys: load(keys) | chances(keys), terms)
 
 
 def _classifier_losses(
-    config: TrainConfig, model: keras.Model, plan: Plan
+    model: keras.Model, plan: Plan, recipe: Recipe
 ) -> Callable[[Tensors], Tensors]:
-    """Eq. 5."""
-    weights = losses.rarity_weights(plan.examples.states[plan.train], config.positive_weight)
+    """Eq. 5: L_act + lambda * L_cls."""
+    weights = losses.rarity_weights(*losses.class_counts(plan, plan.train), recipe.positive_weight)
 
     def terms(batch: Tensors) -> Tensors:
-        outputs, states = (
-            model(tf.cast(batch["inputs"], tf.float32), training=True),
-            batch["states"],
+        outputs = model(tf.cast(batch["inputs"], tf.float32), training=True)
+        states, chances = batch["states"], batch.get("chances")
+        cls = losses.class_loss(
+            recipe.class_loss, outputs["classification"], states, weights, chances
         )
-        cls = losses.class_loss(config.class_loss, outputs["classification"], states, weights)
         if "masks" not in batch:
-            return {"classification": cls, "total": config.cls_lambda * cls}
+            return {"classification": cls, "total": recipe.cls_lambda * cls}
+        if chances is not None:  # The map of a class that may well be present need not be empty.
+            states = tf.where((states == ABSENT) & (chances > 0.1), UNKNOWN, states)
         act = losses.activation_loss(
-            outputs["activation"], batch["masks"], batch["boxed"], states, config.act_loss
+            outputs["activation"], batch["masks"], batch["boxed"], states, recipe.act_loss
         )
-        return {"activation": act, "classification": cls, "total": act + config.cls_lambda * cls}
+        return {"activation": act, "classification": cls, "total": act + recipe.cls_lambda * cls}
 
     return terms

@@ -18,7 +18,7 @@ from mlcls_tf.jobs import training
 from mlcls_tf.jobs.config import EvaluateConfig, OperatingPoint
 from mlcls_tf.jobs.evaluation import evaluate
 from mlcls_tf.jobs.training import train
-from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.serving import saved_model
 from mlcls_tf.training.checkpoints import Checkpoints, Position
 from mlcls_tf.training.optimizers import Optimization

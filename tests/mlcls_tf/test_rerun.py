@@ -10,7 +10,7 @@ import pytest
 
 from mlcls_tf.jobs import training
 from mlcls_tf.jobs.training import train
-from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.model.folder import StoredModel
 from tfrecords_tools.base import files
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.reading import Records

@@ -19,20 +19,20 @@ def one_example(states, size, boxes):
 
 
 @given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 6), st.integers(0, 10**6))
-def test_a_target_is_the_area_average_of_the_same_view_of_the_stored_mask(
+def test_a_target_is_the_area_average_of_the_same_crop_of_the_stored_mask(
     height, width, grid, seed
 ):
     rng = np.random.default_rng(seed)
     corners = np.sort(rng.random((5, 2, 2)), axis=1).reshape(5, 4)
     examples = one_example([PRESENT] * 3, (height, width), np.c_[[0, 2, 2, 0, 2], corners])
-    views = augmentation.snapped(
-        augmentation.random_views(rng.random((1, 5)), 0.2, True), examples.sizes
+    crops = augmentation.snapped(
+        augmentation.random_crops(rng.random((1, 5)), 0.2, True), examples.sizes
     )
-    states, masks, boxed = targets.compute(examples, [0], views, grid)
+    states, masks, boxed = targets.compute(examples, [0], crops, grid)
     assert boxed.tolist() == [[True, False, True]] and not masks[..., 1].any()
     for label, png in encode_masks(examples.boxes[0], height, width).items():
         mask = np.asarray(Image.open(io.BytesIO(png)))
-        window = augmentation.crop(tf.constant(mask[..., None]), views[0]).numpy()[..., 0]
+        window = augmentation.cut_out(tf.constant(mask[..., None]), crops[0]).numpy()[..., 0]
         # With each pixel cut in grid x grid parts, every cell holds a whole number of them.
         parts = np.kron(window, np.ones((grid, grid)))
         expected = parts.reshape(grid, len(window), grid, -1).mean(axis=(1, 3))
@@ -42,9 +42,9 @@ def test_a_target_is_the_area_average_of_the_same_view_of_the_stored_mask(
 
 
 @given(st.integers(0, 10**6), st.floats(0.05, 1))
-def test_views_stay_inside_and_keep_enough(seed, min_area):
+def test_crops_stay_inside_and_keep_enough(seed, min_area):
     draws = np.random.default_rng(seed).random((1, 5))
-    top, left, bottom, right, flip = augmentation.random_views(draws, min_area, False)[0]
+    top, left, bottom, right, flip = augmentation.random_crops(draws, min_area, False)[0]
     assert 0 <= top < bottom <= 1 + 1e-6 and 0 <= left < right <= 1 + 1e-6
     assert (bottom - top) * (right - left) >= min_area - 1e-5
     assert not flip
@@ -52,13 +52,13 @@ def test_views_stay_inside_and_keep_enough(seed, min_area):
 
 def test_crop_by_hand():
     image = tf.reshape(tf.range(8), [2, 4, 1])
-    found = augmentation.crop(image, tf.constant([0.5, 0.25, 1, 1, 1]))
+    found = augmentation.cut_out(image, tf.constant([0.5, 0.25, 1, 1, 1]))
     assert found.numpy().ravel().tolist() == [7, 6, 5]
 
 
 def test_one_pixel_does_not_vanish():
     examples = one_example([PRESENT], (300, 400), [[0, 0.99, 0.01, 0.9901, 0.0101]])
-    _, masks, _ = targets.compute(examples, [0], augmentation.whole_views(np.zeros(1)), 2)
+    _, masks, _ = targets.compute(examples, [0], augmentation.whole_crops(np.zeros(1)), 2)
     np.testing.assert_allclose(masks[0, :, :, 0], [[0, 1 / (150 * 200)], [0, 0]], rtol=1e-4)
 
 
@@ -82,11 +82,11 @@ def test_batches_follow_from_their_keys_alone(tiny_records):
     assert not np.array_equal(first["inputs"][0], first["inputs"][1])
 
 
-def test_cached_targets_match_the_boxes_and_mirror_with_the_view(tiny_records):
+def test_cached_targets_match_the_boxes_and_mirror_with_the_crop(tiny_records):
     examples = Records(tiny_records).examples("train")
     row = next(row for row, boxes in enumerate(examples.boxes) if len(boxes) == 1)
     label, xmin, ymin, xmax, ymax, _ = examples.boxes[row][0]
-    load = cached.with_targets(pixels.whole_images(examples, 32), examples, 8, views=2)
+    load = cached.with_targets(pixels.whole_images(examples, 32), examples, 8, crops=2)
     batch = {
         name: each.numpy()
         for name, each in load(tf.constant([[row, 0], [row, 1]], tf.int64)).items()

@@ -4,12 +4,12 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-
-from mlcls_tf.data import pixels
-from mlcls_tf.encoders import feature_cache
 from mlcls_tf.encoders.feature_cache import FeatureCache
 from mlcls_tf.model.architecture import Architecture
 from mlcls_tf.model.network import Network
+
+from mlcls_tf.data import pixels
+from mlcls_tf.encoders import feature_cache
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.failures import named_failures
 from mlcls_tf.runtime.precision import Runtime

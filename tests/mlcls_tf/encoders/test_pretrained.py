@@ -3,10 +3,10 @@
 import keras
 import numpy as np
 import pytest
-
-from mlcls_tf.encoders import dilated_vgg16, pretrained
 from mlcls_tf.model.architecture import Architecture
 from mlcls_tf.model.network import Network
+
+from mlcls_tf.encoders import dilated_vgg16, pretrained
 from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.training.objectives import freeze_blocks
 from tfrecords_tools.base.errors import UserError

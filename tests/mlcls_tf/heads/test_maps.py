@@ -1,9 +1,9 @@
 import numpy as np
 import scipy.special
-
 from mlcls_tf.encoders.presets import Standardise
 from mlcls_tf.model.architecture import Architecture
 from mlcls_tf.model.network import Network
+
 from mlcls_tf.runtime.precision import Runtime
 
 

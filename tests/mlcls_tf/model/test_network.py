@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import scipy.special
 import tensorflow as tf
+from mlcls_tf.model.architecture import Architecture
+from mlcls_tf.model.network import Network
 
 from mlcls_tf.encoders.layers import Projection
 from mlcls_tf.heads import maps
-from mlcls_tf.model.architecture import Architecture
-from mlcls_tf.model.network import Network
 from mlcls_tf.runtime.precision import Runtime, choose_runtime
 from mlcls_tf.training.objectives import freeze_blocks
 from tfrecords_tools.base.errors import UserError

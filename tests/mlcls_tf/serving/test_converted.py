@@ -12,7 +12,7 @@ from mlcls_tf import export
 from mlcls_tf.encoders import dilated_vgg16
 from mlcls_tf.jobs.config import ExportConfig, OperatingPoint
 from mlcls_tf.metrics.decision import Decision
-from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.serving import comparison, converted, graph
 from mlcls_tf.serving.comparison import Reference
 from tfrecords_tools.base.errors import UserError

@@ -15,7 +15,7 @@ from PIL import Image
 import mlcls_tf
 from mlcls_tf import predict
 from mlcls_tf.jobs.config import OperatingPoint, PredictConfig
-from mlcls_tf.model.model_folder import StoredModel
+from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.serving import tagger as tagger_module
 from mlcls_tf.serving.comparison import dead_leaves
 from mlcls_tf.serving.tagger import Tagger

@@ -13,10 +13,10 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-
-from mlcls_tf.data import cached
 from mlcls_tf.model.architecture import Architecture
 from mlcls_tf.model.network import Network
+
+from mlcls_tf.data import cached
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.precision import choose_runtime
 from mlcls_tf.training.checkpoints import Checkpoints

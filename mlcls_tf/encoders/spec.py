@@ -1,0 +1,72 @@
+"""The description from which an encoder is built, and built again from a model folder."""
+
+import dataclasses
+import importlib
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from mlcls_tf.encoders.table import TRUNKS, Trunk
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderSpec:
+    """Everything about an encoder but its weights and its arithmetic.
+
+    Attributes:
+        kind: The key of its trunk in `table.TRUNKS`.
+        image_size: The side of the square that the trunk sees, in pixels.
+        name: The value of --trunk.
+        settings: What the trunk's module needs to build it without the pretrained files.
+        output_stride: Pixels to a cell of the map, for a trunk that has the choice.
+        input_size: The side of the square that it is given, which it resizes to `image_size`. All
+            encoders of a model have the same, because an export has one input. 0 is `image_size`.
+        mirrored: Whether the trunk sees the image mirrored.
+        shares_trunk: Whether it runs the trunk of the model's first encoder, at another size.
+    """
+
+    kind: str
+    image_size: int
+    name: str = ""
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    output_stride: int = 16
+    input_size: int = 0
+    mirrored: bool = False
+    shares_trunk: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind not in TRUNKS:
+            raise ValueError(f"there is no trunk {self.kind!r}; there are {', '.join(TRUNKS)}")
+        object.__setattr__(self, "input_size", self.input_size or self.image_size)
+
+    @property
+    def facts(self) -> Trunk:
+        return TRUNKS[self.kind]
+
+    @property
+    def module(self) -> ModuleType:
+        return importlib.import_module(f"mlcls_tf.encoders.{self.facts.module}")
+
+    def at_sizes(self, second_size: int, mirrored: bool) -> tuple["EncoderSpec", ...]:
+        """This encoder and, unless `second_size` is 0, one that runs its trunk at that size."""
+        first = dataclasses.replace(self, input_size=second_size or self.image_size)
+        second = dataclasses.replace(
+            first, image_size=second_size, mirrored=mirrored, shares_trunk=True
+        )
+        return (first, second) if second_size else (first,)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pretrained:
+    """What a trunk's module reads from its publisher's files.
+
+    Attributes:
+        spec: The encoder's description, with its `settings` filled in.
+        trunk: The trunk's weights, by the names of `weights.named_weights`.
+        neck: Weights for the neck to start from, likewise.
+    """
+
+    spec: EncoderSpec
+    trunk: dict[str, np.ndarray]
+    neck: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)

@@ -1,0 +1,136 @@
+"""Everything that training needs and can refuse, worked out before the model folder is touched."""
+
+import dataclasses
+from pathlib import Path
+
+from mlcls_tf.data.seen import Seen
+from mlcls_tf.data.split_names import VALIDATION, split_names
+from mlcls_tf.data.splits import Plan, default_eval_split, plan_splits
+from mlcls_tf.encoders import pretrained, weights
+from mlcls_tf.encoders.encoder import Encoder
+from mlcls_tf.jobs.config import TrainConfig
+from mlcls_tf.jobs.run_folder import RunFolder
+from mlcls_tf.metrics import census
+from mlcls_tf.model.folder import StoredModel
+from mlcls_tf.model.model import Model
+from mlcls_tf.runtime.cluster import Cluster
+from mlcls_tf.runtime.precision import choose_runtime
+from tfrecords_tools.base.cli import path_of
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.reading import Records
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prepared:
+    """A run that is ready to begin.
+
+    Attributes:
+        config: Its flags, with every default filled in.
+        records: Its data.
+        plan: Which images train, and which are scored for validation.
+        eval_split: The split to score at the end.
+        encoders: With their pretrained or inherited weights.
+        trunk_digest: Of the pretrained weights. Empty for a trunk from scratch or a warm start.
+        parent: The model of --init_from, or the run's own copy of it.
+        parent_model: The same, loaded.
+        parent_seen: The images that it has trained on.
+    """
+
+    config: TrainConfig
+    records: Records
+    plan: Plan
+    eval_split: str
+    encoders: list[Encoder]
+    trunk_digest: str
+    parent: StoredModel | None
+    parent_model: Model | None
+    parent_seen: Seen
+
+
+def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Cluster) -> Prepared:
+    """Fills in the defaults, splits the data and builds the encoders."""
+    trained = split_names(config.train_split)
+    config = config.for_images(sum(records.splits.get(name, 0) for name in trained))
+    parent, plan = _parent_and_plan(config, records, run)
+    census.check_learnable(records.classes, plan.examples.states[plan.train])
+    eval_split = _eval_split(config, records)
+
+    assert config.image_size, "The defaults are filled in."
+    with cluster.strategy.scope():
+        runtime = choose_runtime(config.precision, config.facts.gains_from_16_bits)
+        if parent:
+            _check_same_trunk(parent, config)
+            parent_model, digest = parent.load(runtime), ""
+            first = parent_model.encoders[0]
+        else:
+            found = pretrained.find(
+                config.trunk_name, config.image_size, config.output_stride, config.vgg_weights
+            )
+            parent_model, digest = None, weights.digest_of(found.trunk) if found.trunk else ""
+            first = pretrained.first_encoder(found, runtime, config.seed)
+    if not config.epochs:
+        first.round_kernels()
+    first.freeze_blocks(config.frozen_blocks)
+    encoders = list(map(first.like, first.spec.at_sizes(config.second_size, config.flips)))
+    seen = parent.seen if parent else Seen()
+    return Prepared(config, records, plan, eval_split, encoders, digest, parent, parent_model, seen)
+
+
+def _parent_and_plan(
+    config: TrainConfig, records: Records, run: RunFolder
+) -> tuple[StoredModel | None, Plan]:
+    """A run that goes on keeps the warm start that it began with; a new one reads --init_from."""
+
+    def start_from(model_dir: Path | None) -> tuple[StoredModel | None, Plan]:
+        parent = StoredModel.open(model_dir) if model_dir else None
+        folds, seen = _folds(config, parent), parent.seen if parent else None
+        splits = config.train_split, config.val_split
+        return parent, plan_splits(records, config.cache_path, *splits, folds, seen)
+
+    if config.init_from and run.started_from(config.init_from):
+        parent, plan = start_from(run.initial)
+        may_replace = config.overwrite or not run.has_work()
+        if not (may_replace and run.differences(run.identity(config, plan, records.classes))):
+            return parent, plan
+    return start_from(path_of(config.init_from) if config.init_from else None)
+
+
+def _folds(config: TrainConfig, parent: StoredModel | None) -> int | None:
+    """--folds, or 0 where folds would be dear or dishonest, or None to let the size decide."""
+    trunk_has_trained = parent is not None and not parent.frozen_trunk
+    if config.folds and trunk_has_trained:
+        raise UserError("--folds cannot be used: the trunk of --init_from has trained on images.")
+    if config.folds is not None:
+        return config.folds
+    is_cheap = config.facts.gives_tokens and not (config.epochs or config.annotator_epochs)
+    return None if is_cheap and config.head_epochs and not trunk_has_trained else 0
+
+
+def _eval_split(config: TrainConfig, records: Records) -> str:
+    """The split to score at the end. It is checked now, before hours are spent."""
+    trained = split_names(config.train_split)
+    split = config.eval_split or default_eval_split(records, trained)
+    if split != VALIDATION and config.eval_split:
+        records.examples(split)
+        if set(split_names(split)) & set(trained):
+            raise UserError(
+                f"--eval_split={split} is trained on, so its score would mean nothing. Pass "
+                "--eval_split=val for the validation data."
+            )
+    return split
+
+
+def _check_same_trunk(parent: StoredModel, config: TrainConfig) -> None:
+    first = parent.encoders[0]
+    given = {
+        "trunk": first.name,
+        "image_size": first.image_size,
+        "output_stride": first.output_stride,
+        "context": parent.head.context,
+    }
+    for name, value in given.items():
+        if value != getattr(config, name):
+            raise UserError(
+                f"The model of --init_from has --{name}={value}, and this run has "
+                f"{getattr(config, name)}. Pass the same value."
+            )
