@@ -3,28 +3,40 @@
 import numpy as np
 from scipy import sparse
 
-from mlcls_tf.metrics import measures
+from mlcls_tf.metrics import measures, support
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 RESAMPLES = 200
-# Per class, negatives below this many count once in every resample. Their share of the variance
-# is slight, and the cost no longer grows with images times classes.
+# Only this many of a class's highest negatives are resampled, and the rest always count once.
+# Their share of the variance is slight, and the cost then does not grow with images times classes.
 _HARD_NEGATIVES = 2000
 
 
 def intervals(
-    scores: np.ndarray, labels: np.ndarray, states: np.ndarray, figures: dict[str, float]
+    scores: np.ndarray,
+    labels: np.ndarray,
+    states: np.ndarray,
+    figures: dict[str, float],
+    families: np.ndarray | None = None,
 ) -> dict[str, tuple[float, float]]:
     """95% intervals of `map` and the three F1 in `figures`, from resampling whole images.
 
-    Rare classes drop out of resamples and shift their mean, so the percentiles are moved to put
-    their median on the figure itself.
+    Near copies, which share a number in `families` [N], are drawn together. Rare classes drop out
+    of resamples and shift their mean, so the percentiles are moved to put their median on the
+    figure itself.
+
+    Resampling shows only the mistakes that the sample holds, so it would call a perfect score on
+    five images certain. An interval therefore also allows for the largest share of new images that
+    could differ from all of these without one having been drawn: about 3.7 / n of them.
     """
-    rows = len(states)
+    family = support.family_numbers(len(states), families)
+    count = family.max() + 1
     random = np.random.default_rng(0)
-    weights = np.empty((rows, RESAMPLES), np.float32)
+    weights = np.empty((len(states), RESAMPLES), np.float32)
     for column in weights.T:
-        column[:] = np.bincount(random.integers(rows, size=rows), minlength=rows)
+        column[:] = np.bincount(random.integers(count, size=count), minlength=count)[family]
+    telling = min(len(np.unique(family[(states == s).any(1)])) for s in (PRESENT, ABSENT))
+    unseen = 1 - 0.025 ** (1 / telling) if telling else 1
     samples = measures.label_figures(weighted_counts(labels, states, weights))
     aps = [weighted_ap(*column, weights) for column in measures.columns(scores, states)]
     samples["map"] = measures.class_mean(np.stack(aps, axis=-1))
@@ -32,8 +44,10 @@ def intervals(
     for name in ("map", "macro_f1", "micro_f1", "annotation_f1"):
         if len(defined := samples[name][~np.isnan(samples[name])]):
             low, middle, high = np.quantile(defined, [0.025, 0.5, 0.975])
-            shift = figures[name] - middle
-            result[name] = max(low + shift, 0.0), min(high + shift, 1.0)
+            figure = figures[name]
+            below = max(middle - low, unseen * figure)
+            above = max(high - middle, unseen * (1 - figure))
+            result[name] = max(figure - below, 0.0), min(figure + above, 1.0)
     return result
 
 

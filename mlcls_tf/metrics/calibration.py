@@ -21,16 +21,19 @@ def sigmoid(values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
 def fit_calibration(histogram: Histogram) -> tuple[np.ndarray, np.ndarray]:
     """The slope [C], above 0, and bias [C] that make sigmoid(slope * logit + bias) a probability.
 
-    The common bias has a term in log frequency, which undoes a loss that weighted rare classes up.
-    Platt's targets, just inside 0 and 1, keep the fit finite on separable data.
+    The common line is fitted on the histogram's pooled classes. Its bias has a term in log
+    frequency, which corrects for a loss that gave rare classes more weight. Platt's targets, just
+    inside 0 and 1, keep the fit finite on separable data.
     """
     positives, negatives = histogram.positives, histogram.negatives
     cells = positives + negatives
-    targets = positives * (1 - 1 / (positives.sum() + 2)) + negatives / (negatives.sum() + 2)
+    pooled = histogram.pooled
+    targets = positives * (1 - 1 / (positives[pooled].sum() + 2))
+    targets += negatives / (negatives[pooled].sum() + 2)
     grid, commonness = histogram.grid, histogram.commonness
     middle, unit = grid.mean(), grid.std()
 
-    used = cells > 0
+    used = (cells > 0) & pooled[:, None]
     features = np.stack(np.broadcast_arrays((grid - middle) / unit, 1, commonness[:, None]), -1)
     spread = np.array([30, 30, 0.5])
     [common] = _rising_fit(features[used][None], targets[used][None], cells[used][None], 0, spread)
@@ -47,7 +50,7 @@ def fit_calibration(histogram: Histogram) -> tuple[np.ndarray, np.ndarray]:
 def _rising_fit(
     features: np.ndarray, targets: np.ndarray, cells: np.ndarray, slope: float, spread: np.ndarray
 ) -> np.ndarray:
-    """`_logistic_fit` about (`slope`, 0, ...), with the first weight held above 0."""
+    """`_logistic_fit` with the prior mean (`slope`, 0, ...), keeping the first weight above 0."""
     prior = np.zeros((len(features), len(spread)))
     prior[:, 0] = slope
     spreads = np.tile(spread, (len(features), 1))

@@ -88,10 +88,9 @@ def likely_typos(classes: Sequence[str], states: np.ndarray) -> list[tuple[int, 
     """
     present = states == PRESENT
     counts = present.sum(0)
-    words = [re.sub(r"[\s_.'-]", "", name.casefold()) for name in classes]
     alike = collections.defaultdict(list)
     for column in np.argsort(-counts, kind="stable").tolist():
-        for key in _keys(words[column]):
+        for key in _keys(classes[column]):
             alike[key].append(column)
     found: dict[int, int] = {}
     for (kind, _), (right, *others) in alike.items():
@@ -105,10 +104,13 @@ def likely_typos(classes: Sequence[str], states: np.ndarray) -> list[tuple[int, 
     return sorted(found.items())
 
 
-def _keys(word: str) -> Iterator[tuple[str, str]]:
-    """Two words share a key if they are one word's singular and plural, or one letter apart."""
+def _keys(name: str) -> Iterator[tuple[str, str]]:
+    """Two names share a key if they are one word's singular and plural, or one letter apart."""
+    parts = re.split(r"[\s_'-]+", name.casefold())
+    word = "".join(parts)
     forms = {word, word + "s", word + "es", re.sub("y$", "ies", word)} if len(word) > 2 else {word}
     yield from (("plural", form) for form in sorted(forms))
-    # In short words and in numbers, one other character makes another name: cat and car.
-    shorter = {word[:i] + word[i + 1 :] for i in range(len(word)) if not word[i].isdigit()}
+    # In a short word or a number, one other character makes another name: cat and car.
+    may_slip = [len(part) > 3 and letter.isalpha() for part in parts for letter in part]
+    shorter = {word[:i] + word[i + 1 :] for i in compress(range(len(word)), may_slip)}
     yield from (("slip", form) for form in sorted(shorter | {word}) if len(form) > 3)

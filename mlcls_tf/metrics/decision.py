@@ -11,6 +11,7 @@ import numpy as np
 from mlcls_tf.metrics.calibration import fit_calibration, sigmoid
 from mlcls_tf.metrics.histogram import Histogram, positive_shares
 from mlcls_tf.metrics.measures import columns, precision_recall, top_labels
+from mlcls_tf.metrics.support import family_numbers
 from mlcls_tf.metrics.thresholds import fit_thresholds
 from tfrecords_tools.base.errors import UserError
 
@@ -45,7 +46,7 @@ class Decision:
     ) -> "Decision":
         """Fits on logits [N, C] of images that the weights did not train on, for macro F1.
 
-        States [N, C] without both a positive and a negative teach nothing, and give `plain`.
+        If the states [N, C] lack either positives or negatives, the result is `plain`.
         With `chances` [N, C], a cell counts as that share of a positive and the rest of a
         negative, whatever its state. Where its chance is NaN, its state stands.
         """
@@ -59,7 +60,7 @@ class Decision:
         return cls(slope, bias, sigmoid(slope * fit_thresholds(histogram, slope) + bias))
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
-        """float64 [..., C], from 0 to 1. In float32 the surest would tie at 1."""
+        """float64 [..., C], from 0 to 1. In float32, the highest scores would all round to 1."""
         values = np.multiply(logits, self.slope, dtype=np.float64)
         values += self.bias
         return sigmoid(values, out=values)
@@ -131,13 +132,25 @@ class Decision:
         return cls(slope, bias, thresholds, values["top_k"])
 
 
-def cross_fitted(logits: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scores, float32 [N, C], and labels, bool [N, C], each row's from a fit on other rows."""
+def cross_fitted(
+    logits: np.ndarray,
+    states: np.ndarray,
+    chances: np.ndarray | None = None,
+    families: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Scores, float32 [N, C], and labels, bool [N, C], each row's from a fit on other rows.
+
+    `chances` [N, C] are as for `Decision.fit`. Near copies, which share a number in `families` [N],
+    are held out together.
+    """
     scores, labels = np.empty(logits.shape, np.float32), np.empty(logits.shape, bool)
-    folds = np.random.default_rng(0).permutation(len(logits)) % CROSS_FIT_FOLDS
+    family = family_numbers(len(logits), families)
+    folds = np.random.default_rng(0).permutation(family.max() + 1)[family] % CROSS_FIT_FOLDS
     for fold in np.unique(folds):
         held = folds == fold
-        decision = Decision.fit(logits[~held], states[~held])
+        decision = Decision.fit(
+            logits[~held], states[~held], None if chances is None else chances[~held]
+        )
         scores[held] = exact = decision.scores(logits[held])
         labels[held] = decision.labels(exact)
     return scores, labels

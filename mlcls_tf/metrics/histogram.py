@@ -1,10 +1,12 @@
 """Held-out logits as counts on one grid, so that fitting costs the same for any number of rows."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
 from mlcls_tf.metrics.measures import columns
+from mlcls_tf.metrics.support import LEAST_IMAGES
 from tfrecords_tools.records.states import PRESENT, UNKNOWN
 
 BINS = 256
@@ -53,11 +55,49 @@ class Histogram:
             table[:] = [np.bincount(bins, part, BINS) for part in (share[known], 1 - share[known])]
         return cls(grid, counts[:, 0], counts[:, 1])
 
+    @functools.cached_property
+    def learnt(self) -> np.ndarray:
+        """bool [C]: the classes whose positives mostly outscore the negatives of all classes.
+
+        A positive that the weights had nothing to learn from does not. That befalls a class that
+        the training images lack, and in cross-validation a class with a single image.
+        """
+        negatives = self.negatives[self._judged if self._judged.any() else slice(None)].sum(0)
+        beaten = (negatives.cumsum() - negatives / 2) / negatives.sum()
+        return self.positives @ beaten > self.positives.sum(1) / 2
+
+    @functools.cached_property
+    def pooled(self) -> np.ndarray:
+        """bool [C]: the classes that the fit common to all classes rests on; at least one.
+
+        They have enough images to be judged, and were learnt. Any other would flatten the
+        calibration and drag every threshold towards its own stray positives. Each condition is
+        dropped where it would leave too little to fit on.
+        """
+        positives = self.positives.sum(1)
+        two_sided = (positives > 0) & self.negatives.any(1)
+        choices = self._judged, two_sided, np.ones_like(two_sided)
+        pooled = next(choice for choice in choices if choice.any())
+        if positives[pooled & self.learnt].sum() > positives[pooled].sum() / 3:
+            return pooled & self.learnt
+        return pooled
+
     @property
     def commonness(self) -> np.ndarray:
-        """float64 [C]: each class's log frequency, less the mean of those.
+        """float64 [C]: each class's log frequency, less the mean of the pooled classes'.
 
         The added count keeps the luck of a small sample from passing for a difference.
         """
         frequency = np.log(self.positives.sum(1) + 3)
-        return frequency - frequency.mean()
+        return frequency - frequency[self.pooled].mean()
+
+    @property
+    def span(self) -> float:
+        """The range of the pooled classes' logits, or of the grid if those are all alike."""
+        filled = self.grid[(self.positives + self.negatives)[self.pooled].any(0)]
+        return float(np.ptp(filled) or np.ptp(self.grid))
+
+    @property
+    def _judged(self) -> np.ndarray:
+        fewer = np.minimum(self.positives.sum(1), self.negatives.sum(1))
+        return fewer > LEAST_IMAGES - 0.5  # Chances need not add up to whole images.

@@ -84,7 +84,7 @@ def count(labels: np.ndarray, states: np.ndarray) -> Counts:
 
 
 def class_figures(counts: Counts) -> dict[str, np.ndarray]:
-    """Precision, recall and F1: NaN with no positives; precision is 0 with no predictions."""
+    """Precision, recall and F1, or NaN without positives. Precision is 0 without predictions."""
     hits, predicted, positives = counts
     figures = {
         "precision": ratio(hits, predicted, 0),
@@ -122,7 +122,7 @@ def top_labels(scores: np.ndarray, k: int) -> np.ndarray:
 
 
 def reliability(scores: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """float64 [3, bins]: per equal bin of score, the known cells, their scores' sum, positives."""
+    """float64 [3, bins]: each bin's number of known cells, sum of scores and positives."""
     table = np.zeros((3, CALIBRATION_BINS))
     for start in range(0, len(scores), 1024):
         block = states[start : start + 1024]

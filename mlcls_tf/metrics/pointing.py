@@ -15,7 +15,8 @@ def pointing_game(
 ) -> np.ndarray:
     """Per class, the share of its boxed images whose peak is under 15 pixels from one of its boxes.
 
-    A difficult box can be hit, but an image with only difficult ones is unknown and not played.
+    A peak on a difficult box is a hit. An image with only difficult boxes is unknown for that
+    class, and is left out.
 
     Args:
         peaks: float [N, C, 2], (y, x) as fractions of the image.

@@ -2,22 +2,25 @@
 
 import csv
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow
 import pyarrow.csv
-from PIL import Image
 
 from mlcls_tf.metrics import report, voc_results
+from mlcls_tf.metrics.cards import Maps, Picture
 from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.metrics.doubts import Doubts, rank_doubts
+from mlcls_tf.metrics.findings import findings
 from mlcls_tf.metrics.scored import About, Scored
 from mlcls_tf.metrics.summary import MODEL_NAMES, Verdicts, summarise
+from mlcls_tf.metrics.wording import counted, percent
 from tfrecords_tools.base import files, text
+from tfrecords_tools.records.states import PRESENT
 
-__all__ = ["About", "Scored", "describe", "write_results"]
+__all__ = ["About", "Scored", "benchmark_figures", "describe", "write_results"]
 
 
 def write_results(
@@ -27,70 +30,84 @@ def write_results(
     output: str,
     *,
     about: About,
-    picture: Callable[[int], Image.Image],
-    maps: Callable[[list[int]], np.ndarray] | None,
+    picture: Picture,
+    maps: Maps | None,
 ) -> dict[str, Any]:
-    """Writes scores.csv, metrics.json and report.html, and returns the content of the second.
+    """Writes scores.csv, metrics.json and report.html, and returns the content of metrics.json.
 
-    A split of VOC's classes without labels also gets the archive for the VOC2012 server.
+    Labelled images outside a test also get doubts.csv. Images of VOC's classes without labels
+    also get the archive for the VOC2012 server.
 
     Args:
         folder: Made if need be.
-        scored: The split and the model's logits.
+        scored: The images, their labels and the model's logits.
         decisions: One for each key of `scored.logits`.
         output: The key that the model ships.
         about: Where these images come from.
         picture: Gives a row's upright image.
-        maps: Gives the rows' maps, [len(rows), H, W, C] from 0 to 1. Called at most once.
+        maps: Gives the maps of a few rows, [len(rows), H, W, C] from 0 to 1. None if there are no
+            maps to show.
     """
-    cross_fit, note = about.cross_fit, about.note
-    verdicts = Verdicts.of(scored.logits[output], scored.states, decisions[output], cross_fit)
-    summary = summarise(scored, decisions, output, verdicts, cross_fit=cross_fit, note=note)
-    summary |= {"subject": about.subject, "role": about.role, "caveat": about.caveat}
+    verdicts = Verdicts.of(scored.logits[output], scored.states, decisions[output], about)
+    summary = summarise(scored, decisions, output, verdicts, about)
     _write_scores(folder / "scores.csv", scored, verdicts.scores)
+    doubts = None
+    if summary["labelled"] and about.role != "test":
+        doubts = rank_doubts(verdicts.scores, verdicts.tags, scored.states, about.chances)
+        summary["doubts"] = len(doubts.rows)
+        _write_doubts(folder / "doubts.csv", scored, verdicts.scores, doubts)
     if not summary["labelled"] and set(scored.classes) == voc_results.VOC_CLASSES:
         summary["archive"] = voc_results.ARCHIVE_NAME
         archive = folder / voc_results.ARCHIVE_NAME
         voc_results.write_archive(archive, scored.ids, scored.classes, verdicts.scores)
-    files.write_text(folder / "metrics.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")
-    page = report.render(folder.name, scored, verdicts, summary, picture, maps)
+    content = json.dumps(summary, indent=2, allow_nan=False)
+    files.write_text(folder / "metrics.json", content + "\n")
+    page = report.render(folder.name, scored, verdicts, summary, doubts, picture, maps)
     files.write_text(folder / "report.html", page)
     return summary
 
 
 def describe(metrics: dict[str, Any]) -> str:
-    """A few lines on what `write_results` returned, in percent."""
+    """The console's last lines, in plain words, on what `write_results` returned."""
+    opening = f"Scored {counted(metrics['images'], 'image')}: {metrics['subject']}."
+    return "\n".join([opening, *findings(metrics)])
+
+
+def benchmark_figures(metrics: dict[str, Any]) -> str:
+    """The figures that papers quote, in percent, over every class that has a positive."""
     if not metrics["classes_averaged"]:
-        lack = "no class is present in them" if metrics["labelled"] else "they have no labels"
-        lines = [f"Scored {metrics['images']:,} images. There are no metrics: {lack}."]
-        if "archive" in metrics:
-            lines.append(f"{metrics['archive']} is ready for the VOC2012 evaluation server.")
-        return "\n".join(lines)
-
-    def percent(key: str, figures: dict[str, Any] = metrics) -> str:
-        return f"{100 * figures[key]:.1f}"
-
+        return "There are no benchmark figures, because no image is labelled with a class."
+    shown = {key: percent(value) for key, value in metrics.items() if isinstance(value, float)}
     lines = [
-        f"{metrics['images']:,} images; {metrics['classes_averaged']} of {metrics['classes']} "
-        "classes have a positive and are averaged.",
-        f"mAP {percent('map')} (11-point {percent('map_voc07')}, VOC2012 {percent('map_voc12')})"
-        + (f", pointing game {percent('pointing_game')}" if "pointing_game" in metrics else ""),
-        f"F1{', cross-fitted' * metrics['cross_fitted']}: macro {percent('macro_f1')}, "
-        f"micro {percent('micro_f1')}, annotation {percent('annotation_f1')} "
+        f"{counted(metrics['images'], 'image')}; {metrics['classes_averaged']} of "
+        f"{metrics['classes']} classes have a positive and are averaged.",
+        f"mAP {shown['map']} (11-point {shown['map_voc07']}, VOC2012 {shown['map_voc12']})"
+        + (f", pointing game {shown['pointing_game']}" if "pointing_game" in shown else ""),
+        f"F1{', cross-fitted' * metrics['cross_fitted']}: macro {shown['macro_f1']}, "
+        f"micro {shown['micro_f1']}, annotation {shown['annotation_f1']} "
         f"(N+ {metrics['n_plus']}); calibration error {metrics['calibration_error']:.3f}",
     ]
-    aps = {name: row["ap"] for name, row in metrics["per_class"].items() if row["ap"] is not None}
-    if len(aps) > 1:
-        weakest = sorted(aps, key=aps.__getitem__)[:5]
-        lines.append("Lowest AP: " + ", ".join(f"{name} {percent(name, aps)}" for name in weakest))
     if "models" in metrics:
         row = "{:8}{:>6}{:>10}{:>10}{:>15}{:>5}{}".format
         lines.append(row("", "mAP", "macro F1", "micro F1", "annotation F1", "N+", ""))
         for key, figures in metrics["models"].items():
-            cells = [percent(k, figures) for k in ("map", "macro_f1", "micro_f1", "annotation_f1")]
+            cells = [percent(figures[k]) for k in ("map", "macro_f1", "micro_f1", "annotation_f1")]
             mark = "  (the model's output)" * (key == metrics["output"])
             lines.append(row(MODEL_NAMES[key], *cells, figures["n_plus"], mark))
     return "\n".join(lines)
+
+
+def _write_doubts(target: Path, scored: Scored, scores: np.ndarray, doubts: Doubts) -> None:
+    with (
+        files.replacing(target) as scratch,
+        scratch.open("w", encoding="utf-8", newline="") as file,
+    ):
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["image", "class", "label", "score"])
+        for row, column in zip(*doubts, strict=True):
+            names = map(text.csv_cell, (scored.ids[row], scored.classes[column]))
+            label = "present" if scored.states[row, column] == PRESENT else "absent"
+            writer.writerow([*names, label, float(scores[row, column])])
 
 
 def _write_scores(target: Path, scored: Scored, scores: np.ndarray) -> None:

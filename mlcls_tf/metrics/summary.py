@@ -8,9 +8,10 @@ import numpy as np
 
 from mlcls_tf.metrics import bootstrap, measures
 from mlcls_tf.metrics.decision import Decision, cross_fitted
+from mlcls_tf.metrics.headline import headline, headline_classes
 from mlcls_tf.metrics.pointing import pointing_game
-from mlcls_tf.metrics.scored import Scored
-from tfrecords_tools.records.states import PRESENT, UNKNOWN
+from mlcls_tf.metrics.scored import About, Scored
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 MODEL_NAMES = {"cnn": "CNN", "rnn": "RNN", "cnn_rnn": "CNN-RNN"}
 
@@ -21,55 +22,73 @@ class Verdicts:
 
     Attributes:
         scores: As the model ships them. They give the AP figures.
-        fair_scores: The same or, where these images fitted the decision, cross-fitted.
-        labels: bool, from `fair_scores`.
+        tags: bool, the labels that the shipped model gives.
+        fair_scores: `scores`, but cross-fitted where these images fitted the decision.
+        labels: bool, from `fair_scores`. They give the F1 figures.
     """
 
     scores: np.ndarray
+    tags: np.ndarray
     fair_scores: np.ndarray
     labels: np.ndarray
 
     @classmethod
     def of(
-        cls, logits: np.ndarray, states: np.ndarray, decision: Decision, cross_fit: bool
+        cls, logits: np.ndarray, states: np.ndarray, decision: Decision, about: About
     ) -> "Verdicts":
         """Applies `decision` to logits [N, C]."""
-        if cross_fit:
-            fair_scores, labels = cross_fitted(logits, states)
-            return cls(decision.scores(logits), fair_scores, labels)
         scores = decision.scores(logits)
-        return cls(scores, scores, decision.labels(scores))
+        tags = decision.labels(scores)
+        if about.cross_fit and (states != UNKNOWN).any():
+            return cls(scores, tags, *cross_fitted(logits, states, about.chances, about.families))
+        return cls(scores, tags, scores, tags)
+
+    def rows(self, chosen: np.ndarray) -> "Verdicts":
+        """The answers for the `chosen` [N] images."""
+        return Verdicts(*(values[chosen] for values in vars(self).values()))
 
 
 def summarise(
-    scored: Scored,
-    decisions: dict[str, Decision],
-    output: str,
-    verdicts: Verdicts,
-    *,
-    cross_fit: bool,
-    note: str,
+    scored: Scored, decisions: dict[str, Decision], output: str, verdicts: Verdicts, about: About
 ) -> dict[str, Any]:
     """The figures of `output`, whose `verdicts` are given, as plain values; None if undefined."""
-    states = scored.states
+    states, families = scored.states, about.families
     figures, by_class = _figures(verdicts, states)
-    by_class["threshold"] = decisions[output].thresholds
+    chosen = headline_classes(states, families, about.role)
+    leading = headline(verdicts.scores, verdicts.labels, states, families, chosen)
+    by_class |= {
+        "threshold": decisions[output].thresholds,
+        "negatives": (states == ABSENT).sum(0),
+        "tagged": verdicts.tags.sum(0),
+        "in_headline": chosen,
+    }
     table = measures.reliability(verdicts.fair_scores, states)
     at_half = measures.label_figures(measures.count(verdicts.fair_scores >= 0.5, states))
     summary = {
+        "subject": about.subject,
+        "role": about.role,
         "images": len(states),
+        "distinct_images": len(states if families is None else np.unique(families)),
+        "shared_images": 0 if about.shared is None else about.shared.sum(),
         "labelled": bool((states != UNKNOWN).any()),
         "classes": len(scored.classes),
         "classes_averaged": (states == PRESENT).any(0).sum(),
         "output": output,
-        "cross_fitted": cross_fit,
-        "note": note,
+        "cross_fitted": about.cross_fit,
+        "note": about.note,
+        "caveat": about.caveat,
+        "doubts": None,
         **figures,
         "macro_f1_at_half": at_half["macro_f1"],
         "calibration_error": measures.calibration_error(table),
         "calibration_error_above_tenth": measures.calibration_error(table[:, 1:]),
-        "intervals": bootstrap.intervals(verdicts.scores, verdicts.labels, states, figures),
+        "intervals": leading["intervals"]
+        if leading and chosen.all()
+        else bootstrap.intervals(verdicts.scores, verdicts.labels, states, figures, families),
+        "headline": leading,
     }
+    if about.shared is not None and about.shared.any():
+        summary["without_shared"] = _subset(verdicts, states, about, ~about.shared)
     pointing = pointing_game(scored.peaks, scored.boxes, scored.sizes, states)
     if not np.isnan(pointing).all():
         summary["pointing_game"] = measures.class_mean(pointing)
@@ -77,10 +96,10 @@ def summarise(
 
     if scored.rnn_labels is not None and scored.rnn_scores is not None:
         models = {output: figures}
-        beam = Verdicts(scored.rnn_scores, scored.rnn_scores, scored.rnn_labels)
+        beam = Verdicts(scored.rnn_scores, scored.rnn_labels, scored.rnn_scores, scored.rnn_labels)
         models["rnn"], _ = _figures(beam, states)
         for key in scored.logits.keys() - {output}:
-            other = Verdicts.of(scored.logits[key], states, decisions[key], cross_fit)
+            other = Verdicts.of(scored.logits[key], states, decisions[key], about)
             models[key], _ = _figures(other, states)
         summary["models"] = {key: models[key] for key in MODEL_NAMES if key in models}
 
@@ -94,6 +113,20 @@ def summarise(
         for index, name in enumerate(scored.classes)
     }
     return _plain(summary)
+
+
+def _subset(
+    verdicts: Verdicts, states: np.ndarray, about: About, rows: np.ndarray
+) -> dict[str, Any]:
+    """The overall figures and the headline of the images that `rows`, bool [N], chooses."""
+    verdicts, states = verdicts.rows(rows), states[rows]
+    families = None if about.families is None else about.families[rows]
+    chosen = headline_classes(states, families, about.role)
+    return {
+        "images": len(states),
+        **_figures(verdicts, states)[0],
+        "headline": headline(verdicts.scores, verdicts.labels, states, families, chosen),
+    }
 
 
 def _figures(verdicts: Verdicts, states: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -9,6 +9,11 @@ from tfrecords_tools.records.states import ABSENT, PRESENT
 LEAST_IMAGES = 3
 
 
+def family_numbers(images: int, families: np.ndarray | None) -> np.ndarray:
+    """int [N]: `families` numbered from 0 without gaps. Without any, each image is its own."""
+    return np.arange(images) if families is None else np.unique(families, return_inverse=True)[1]
+
+
 def sides(states: np.ndarray, families: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Per class, how many images have it and how many lack it: int [C] each.
 

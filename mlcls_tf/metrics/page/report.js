@@ -19,7 +19,7 @@ for (const heading of document.querySelectorAll(".sortable thead th")) {
 
 document.getElementById("filter")?.addEventListener("input", (event) => {
   const wanted = event.target.value.trim().toLowerCase();
-  for (const row of document.querySelectorAll("#classes tbody tr")) {
-    row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+  for (const row of document.querySelectorAll("[data-class]")) {
+    row.hidden = !row.dataset.class.toLowerCase().includes(wanted);
   }
 });

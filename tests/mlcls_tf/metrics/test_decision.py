@@ -59,7 +59,7 @@ def test_a_class_with_many_positives_gets_its_own_threshold():
     logits, states, _ = sample(2000, 0)
     logits[:, -1] -= 6
     decision = Decision.fit(logits, states)
-    cuts = (logit(decision.thresholds) - decision.bias) / decision.slope
+    cuts = cuts_of(decision)
     assert cuts[-1] - cuts[-2] == pytest.approx(-6, abs=1.5)
 
 
@@ -82,6 +82,63 @@ def test_a_class_that_is_always_present_is_predicted_and_one_never_seen_is_not()
     logits = random.normal(size=states.shape) + 6 * states - 3
     decision = Decision.fit(logits, states)
     assert np.array_equal(decision.labels(decision.scores(logits)), states == PRESENT)
+
+
+def thirty_images(seed):
+    """Logits and states of 30 images and of 1,000 more. The first class is common, and its
+    logits lie well above those of the other six."""
+    random = np.random.default_rng(seed)
+    states = (random.random((1030, 7)) < [0.35] + [0.15] * 6).astype(np.int8)
+    logits = random.normal(size=states.shape) + 3 * states - ([0.5] + [3] * 6)
+    return logits[:30], states[:30], logits[30:], states[30:]
+
+
+def cuts_of(decision):
+    return (logit(decision.thresholds) - decision.bias) / decision.slope
+
+
+@pytest.mark.parametrize(("positives", "level"), [(1, -15), (2, -15), (8, -15), (0, -15), (30, 15)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_that_validation_cannot_judge_spoils_no_other(seed, positives, level):
+    logits, states, _, _ = thirty_images(seed)
+    odd = np.random.default_rng(seed).normal(level, 1, 30)
+    alone = Decision.fit(logits, states)
+    beside = Decision.fit(np.c_[logits, odd], np.c_[states, np.arange(30) < positives])
+    assert cuts_of(beside)[:7] == pytest.approx(cuts_of(alone), abs=0.15)
+    assert beside.slope[:7] == pytest.approx(alone.slope, rel=0.05)
+    assert np.all((odd > cuts_of(beside)[7]) == (positives == 30))
+
+
+def test_a_common_class_in_a_small_set_is_not_put_on_most_images():
+    precisions = []
+    for seed in range(10):
+        logits, states, new_logits, new_states = thirty_images(seed)
+        tagged = new_logits[:, 0] > cuts_of(Decision.fit(logits, states))[0]
+        precisions.append(new_states[tagged, 0].mean())
+    assert np.mean(precisions) > 0.8
+
+
+@given(st.integers(0, 2**32), st.integers(0, 5), st.sampled_from([-15, 0, 5]), st.booleans())
+def test_a_rare_class_that_ranks_at_random_is_seldom_given(seed, positives, level, alone):
+    logits, states, _, _ = thirty_images(seed)
+    logits[:, 0] = np.random.default_rng(seed).normal(level, 1, 30)
+    states[:, 0] = np.arange(30) < positives
+    classes = 1 if alone and positives else 7
+    cut = cuts_of(Decision.fit(logits[:, :classes], states[:, :classes]))[0]
+    assert (logits[positives:, 0] > cut).sum() <= 2 * positives + 2
+
+
+def test_chances_undo_forgotten_tags():
+    logits, states, truth = sample(2000, 0)
+    forgotten = np.where(np.random.default_rng(1).random(states.shape) < 0.5, ABSENT, states)
+    chances = np.where(forgotten == PRESENT, np.nan, truth / (2 - truth))  # By Bayes's rule.
+    for given_states in forgotten, np.where(forgotten == PRESENT, PRESENT, UNKNOWN):
+        scores = Decision.fit(logits, given_states, chances).scores(logits)
+        assert np.abs(scores - truth)[truth > 0.1].mean() < 0.03
+    assert np.abs(Decision.fit(logits, forgotten).scores(logits) - truth)[truth > 0.1].mean() > 0.1
+    assert cross_fitted(logits, forgotten, chances)[0].mean() == pytest.approx(
+        truth.mean(), rel=0.05
+    )
 
 
 def test_unknown_cells_change_nothing():
@@ -166,6 +223,16 @@ def test_a_rows_own_labels_do_not_reach_its_cross_fitted_scores():
     assert np.array_equal(changed_scores[7], scores[7])
     assert np.array_equal(changed_labels[7], labels[7])
     assert (changed_scores != scores).any(axis=1).sum() == 32
+
+
+def test_near_copies_are_held_out_together():
+    logits, states, _ = sample(40, 0)
+    families = np.arange(40) % 10 * 3
+    scores, _ = cross_fitted(logits, states, families=families)
+    states[7] = 1 - states[7]
+    changed, _ = cross_fitted(logits, states, families=families)
+    assert np.array_equal(changed[7::10], scores[7::10])
+    assert (changed != scores).any(axis=1).sum() == 32
 
 
 def test_importing_it_loads_no_heavy_library():
