@@ -36,7 +36,7 @@ def demo(tmp_path_factory):
         [*command, "--records_dir=records"], cwd=folder, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "Lowest AP" in done.stdout and "saved_model" in done.stdout
+    assert "Next: " in done.stdout and "saved_model" in done.stdout
     return folder / "runs" / "demo", Records(folder / "records")
 
 
