@@ -75,7 +75,9 @@ def test_a_bug_is_not_blamed_on_the_limit():
     [("SIGTERM", 143, "tidied\n"), ("SIGINT", 130, "tidied\n"), ("SIGKILL", -9, "")],
 )
 def test_signals_reach_the_job(name, status, output):
-    process = start("try: print('ready', flush=True); time.sleep(200)\nfinally: print('tidied')")
+    # The sleeps are short, because Python leaves a signal that comes just before one until it ends.
+    job = "print('ready', flush=True); [time.sleep(0.05) for _ in range(4000)]"
+    process = start(f"try: {job}\nfinally: print('tidied')")
     assert process.stdout.readline() == "ready\n"
     process.send_signal(getattr(signal, name))
     assert result(process)[:2] == (status, output)  # The pipes close only when the job has ended.
