@@ -90,10 +90,9 @@ def run(row: Row, folder: Path, flags: tuple[str, ...], cache_dir: Path) -> dict
         cost = measure("mlcls_tf.train", **source, classes=",".join(row.given.classes), **common)
         measure("mlcls_tf.evaluate", split="test", **labelled, **common)
     files.write_text(folder / "console.txt", cost.output)
-    figures = _score(model / "eval" / "test", row.scored)
+    [scores] = {*(model / "eval").iterdir()} - {model / "eval" / "val"}
+    figures = _score(scores, row.scored)
     if row.complete:
-        if not (model / "eval" / "val" / "doubts.csv").exists():
-            measure("mlcls_tf.evaluate", split="val", **labelled, **common)
         figures |= _judge_doubts(model / "eval" / "val", row.given, row.complete)
     return figures | {"gigabytes": cost.peak_gigabytes}
 

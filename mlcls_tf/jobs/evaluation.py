@@ -19,6 +19,7 @@ from mlcls_tf.encoders.features import Features
 from mlcls_tf.heads.head import Head
 from mlcls_tf.jobs.config import EvaluateConfig, model_path
 from mlcls_tf.jobs.matching import ClassMatch
+from mlcls_tf.metrics.missing_labels import caveat
 from mlcls_tf.metrics.results import About, Scored, describe, write_results
 from mlcls_tf.model.folder import StoredModel, check_no_links
 from mlcls_tf.model.model import Model
@@ -98,7 +99,8 @@ class Evaluator:
         if trained_on is not None and split in (VALIDATION, stored.validation.split):
             examples, scores = trained_on.subset(stored.history["rows"]), stored.history
             subject = f"the validation images of {self.records.source}"
-            about = About(subject, "validation", True, stored.validation.note)
+            note, chances = stored.validation.note, stored.history.get("chances")
+            about = About(subject, "validation", True, note, chances=chances)
             features = self._features(examples)
             maps = self._held_out_maps(features)
         else:
@@ -120,6 +122,8 @@ class Evaluator:
 
         signatures = near_copies.signatures(examples, self.cache_dir)
         families = near_copies.families(signatures, examples.groups, examples.digests)
+        # Every split of the training's source was tagged in the same way.
+        lacks_tags = trained_on is not None and "chances" in stored.history
         scored = Scored(
             examples.ids,
             stored.classes,
@@ -138,7 +142,9 @@ class Evaluator:
             scored,
             stored.decisions,
             stored.output,
-            about=dataclasses.replace(about, families=families),
+            about=dataclasses.replace(
+                about, families=families, caveat=caveat(examples.states, lacks_tags)
+            ),
             picture=lambda row: open_upright(examples.image(row), 640),
             maps=maps,
         )

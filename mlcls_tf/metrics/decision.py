@@ -10,7 +10,7 @@ import numpy as np
 
 from mlcls_tf.metrics.calibration import fit_calibration, sigmoid
 from mlcls_tf.metrics.histogram import Histogram, positive_shares
-from mlcls_tf.metrics.measures import columns, precision_recall, top_labels
+from mlcls_tf.metrics.measures import columns, top_labels
 from mlcls_tf.metrics.support import family_numbers
 from mlcls_tf.metrics.thresholds import fit_thresholds
 from tfrecords_tools.base.errors import UserError
@@ -77,6 +77,7 @@ class Decision:
         logits: np.ndarray | None = None,
         states: np.ndarray | None = None,
         classes: Sequence[str] = (),
+        chances: np.ndarray | None = None,
     ) -> "Decision":
         """The same calibration at another operating point, or at this one if none is given.
 
@@ -86,6 +87,7 @@ class Decision:
             min_precision: Per class, the most recall with this precision on the held-out `logits`
                 [N, C] and `states` [N, C]. A class that cannot reach it is never predicted.
             classes: The names with which to say so on stderr; by default, their numbers.
+            chances: As for `fit`. A precision is then the one that they lead to expect.
         """
         asked = {"--threshold": threshold, "--top_k": top_k, "--min_precision": min_precision}
         given = [name for name, value in asked.items() if value is not None]
@@ -108,7 +110,7 @@ class Decision:
             raise UserError(f"--min_precision={min_precision} must be above 0 and at most 1.")
         if logits is None or states is None:
             raise UserError("--min_precision needs the model's validation scores. Use --threshold.")
-        pairs = columns(self.scores(logits), states)
+        pairs = columns(self.scores(logits), positive_shares(states, chances))
         thresholds = np.array([_precise_threshold(*pair, min_precision) for pair in pairs])
         names = list(classes) or map(str, range(count))
         if never := list(itertools.compress(names, thresholds == NEVER)):
@@ -156,10 +158,12 @@ def cross_fitted(
     return scores, labels
 
 
-def _precise_threshold(scores: np.ndarray, states: np.ndarray, precision: float) -> float:
+def _precise_threshold(scores: np.ndarray, shares: np.ndarray, precision: float) -> float:
     """Halfway from the lowest positive that keeps `precision` to the next score below it."""
-    curve = precision_recall(scores, states)
-    reached = curve.thresholds[curve.precision >= precision]
+    known = shares >= 0
+    negated, ties, cells = np.unique(-scores[known], return_inverse=True, return_counts=True)
+    hits = np.bincount(ties, shares[known])
+    reached = -negated[(hits > 0) & (hits.cumsum() / cells.cumsum() >= precision)]
     if not len(reached):
         return NEVER
     below = scores[scores < reached[-1]].max(initial=0)

@@ -25,6 +25,10 @@ _ENOUGH = ((0.03, 5.0), (0.06, 2.5))
 _ENOUGH_WITH_NAMES = (*_ENOUGH, (0.1, -4.0))
 _TWIN_OVERLAP = 0.5
 _HEAD_CAN_TELL = 1000  # With so many photos, a head finds missing tags without the names.
+_NO_SIGN = (
+    "Each photo has one tag, and there is no clear sign that any shows a second class, so the "
+    "other classes count as absent. If your photos do show several, pass --missing_labels=unknown."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,12 +38,12 @@ class Finding:
     Attributes:
         anywhere: Whether any photo may lack a tag: it was forgotten, or each photo got only one.
         gaps: The runs of photos from before a tag came into use.
-        assumed: Whether the user said that tags are missing, so that nothing was tested.
+        mode: The value of --missing_labels. Only `auto` tests anything.
     """
 
     anywhere: bool = False
     gaps: tuple[Gap, ...] = ()
-    assumed: bool = False
+    mode: str = "absent"
 
     def __bool__(self) -> bool:
         return self.anywhere or bool(self.gaps)
@@ -65,8 +69,12 @@ class Finding:
             chances[gap.rows, gap.column] = expit(model.shown[gap.rows, gap.column])
         return chances
 
-    def describe(self, states: np.ndarray, chances: np.ndarray, classes: Sequence[str]) -> str:
-        """What was found and what is done about it, given the result of `chances`."""
+    def describe(
+        self, states: np.ndarray, chances: np.ndarray | None, classes: Sequence[str]
+    ) -> str:
+        """What was found and what is done about it, given the result of `chances`. May be ""."""
+        if chances is None:
+            return _NO_SIGN if self.mode == "auto" and has_one_tag_each(states) else ""
         sentences = []
         if self.gaps:
             gaps = (
@@ -75,7 +83,7 @@ class Finding:
             sentences.append(
                 f"The first photos lack tags that seem to have been added later: {listed(gaps)}."
             )
-        if self.assumed:
+        if self.mode == "unknown":
             sentences.append("With --missing_labels=unknown, a photo may lack any tag.")
         elif self.anywhere and has_one_tag_each(states):
             sentences.append("Each photo has one tag, but many show more than one class.")
@@ -89,21 +97,25 @@ class Finding:
             + (f", most often {listed(most)}." if most else ".")
         )
         sentences.append("Training, calibration and thresholds allow for that.")
-        if not self.assumed:
+        if self.mode == "auto":
             sentences.append("If your labels are complete, pass --missing_labels=absent.")
         return " ".join(sentences)
 
 
-CAVEAT = (
-    "These figures score the labels as given. Where a photo lacks a tag, a right answer counts as "
-    "a false alarm, so they cannot tell how well the model finds everything in a photo. For that, "
-    "tag some test photos completely."
-)
-ONE_TAG_NOTE = (
-    "Each photo has one tag, and there is no clear sign that photos show more, so the other "
-    "classes count as absent. The figures cannot tell how the model does on a photo with several. "
-    "If yours have several, pass --missing_labels=unknown."
-)
+def caveat(states: np.ndarray, tags_are_missing: bool) -> str:
+    """What figures on the labels `states` [N, C] cannot tell, or "" if there is nothing to say."""
+    if tags_are_missing:
+        return (
+            "These figures score the labels as given. Where a photo lacks a tag, a right answer "
+            "counts as a false alarm, so they cannot tell how well the model finds everything in "
+            "a photo. For that, evaluate it on photos that are tagged completely."
+        )
+    if has_one_tag_each(states):
+        return (
+            "None of these photos has more than one tag, so the figures cannot tell how the model "
+            "does on a photo that shows several classes."
+        )
+    return ""
 
 
 def has_one_tag_each(states: np.ndarray) -> bool:
@@ -140,14 +152,14 @@ def diagnose(
     ):
         return Finding()
     if mode == "unknown":
-        return Finding(True, tuple(suspicious_gaps(states, splits)), assumed=True)
+        return Finding(True, tuple(suspicious_gaps(states, splits)), mode)
     gaps = tuple(late_tags(states, evidence, splits))
     rest = without(states, gaps)
     anywhere = _lacks_tags(rest, evidence, _ENOUGH if names is None else _ENOUGH_WITH_NAMES)
     if not anywhere and names is not None and head is not None:
         # A head that has seen few photos can hide what the names alone show.
         anywhere = _lacks_tags(rest, [names], _ENOUGH_WITH_NAMES)
-    return Finding(anywhere, gaps)
+    return Finding(anywhere, gaps, mode)
 
 
 def mended(states: np.ndarray, chances: np.ndarray | None) -> np.ndarray:

@@ -141,11 +141,12 @@ class StoredModel:
 
     def decision(self, point: OperatingPoint | None = None) -> Decision:
         """How the model's logits become scores and labels at an operating point."""
-        point, logits, states = point or OperatingPoint(), None, None
+        point, logits, states, chances = point or OperatingPoint(), None, None, None
         if point.min_precision is not None:
             logits, states = self.history[self.output], self.history["states"]
+            chances = self.history.get("chances")
         return self.decisions[self.output].at(
-            point.threshold, point.top_k, point.min_precision, logits, states, self.classes
+            point.threshold, point.top_k, point.min_precision, logits, states, self.classes, chances
         )
 
     def write(self, model: Model, history: dict[str, np.ndarray]) -> None:
@@ -178,8 +179,8 @@ class StoredModel:
 
     @functools.cached_property
     def history(self) -> dict[str, np.ndarray]:
-        """The validation `rows`, with their `states`, held-out scores and `fitted` digests; the
-        arrays of `Seen`; and those of `fold_arrays`."""
+        """The validation `rows`, with their `states`, held-out scores and `fitted` digests, and
+        their `chances` if tags are missing; the arrays of `Seen`; and those of `fold_arrays`."""
         return arrays.load(self.model_dir / NAME / _HISTORY)
 
     @property

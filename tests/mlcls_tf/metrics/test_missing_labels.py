@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from mlcls_tf.metrics.decision import Decision
-from mlcls_tf.metrics.missing_labels import diagnose, mended, needs_names
+from mlcls_tf.metrics.missing_labels import caveat, diagnose, mended, needs_names
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 CLASSES = list("abcdef")
@@ -87,6 +87,25 @@ def test_exclusive_classes_that_look_alike_are_not_missing_tags():
     head = scored(truth)
     head[:, :2] = scored(truth[:, [0, 0]] | truth[:, [1, 1]])
     assert not diagnose("auto", truth, head)
+
+
+def test_min_precision_does_not_count_missing_tags_as_false_alarms():
+    truth = photos(800)
+    states, head = forgetful(truth), scored(truth)
+    chances = diagnose("auto", states, head).chances(states, head)
+    decision = Decision.fit(head, states, chances).at(None, None, 0.9, head, states, (), chances)
+    tags = decision.labels(decision.scores(head))
+    assert truth[tags].mean() == pytest.approx(0.9, abs=0.02)
+    assert tags[truth == 1].mean() > 0.95
+
+
+def test_says_what_one_tag_a_photo_leaves_open():
+    truth = one_tag(photos(300))
+    assert "no clear sign" in diagnose("auto", truth, scored(truth)).describe(truth, None, CLASSES)
+    assert not diagnose("absent", truth, scored(truth)).describe(truth, None, CLASSES)
+    assert "shows several classes" in caveat(truth, False)
+    assert "as given" in caveat(truth, True)
+    assert not caveat(photos(300), False)
 
 
 def test_names_find_what_a_weak_head_cannot():
