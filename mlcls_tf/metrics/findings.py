@@ -193,8 +193,13 @@ def _next_step(metrics: Metrics) -> str:
     steps = []
     if metrics["doubts"]:
         steps.append("check the labels at the top of doubts.csv (the report has their pictures)")
-    if weak := list(_weak_classes(metrics))[:3]:
-        steps.append(f"add training images of {listed(weak)}")
+    wanted = list(_weak_classes(metrics))[:3] + [
+        name
+        for name, row in metrics["per_class"].items()
+        if not row["in_headline"] and 0 < row["positives"] < LEAST_IMAGES
+    ]
+    if wanted:
+        steps.append(f"add training images of {listed(wanted, 5)}")
     if steps:
         return f"Next: {' and '.join(steps)}, then train again."
     return "Next: tag new images with the predict command."

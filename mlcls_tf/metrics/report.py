@@ -12,6 +12,7 @@ from mlcls_tf.metrics.doubts import Doubts
 from mlcls_tf.metrics.findings import findings
 from mlcls_tf.metrics.scored import Scored
 from mlcls_tf.metrics.summary import MODEL_NAMES, Verdicts
+from tfrecords_tools.base import text
 from tfrecords_tools.records.states import ABSENT, PRESENT
 
 _MISTAKES = 12  # Pictures of false alarms, and again of misses.
@@ -57,7 +58,8 @@ def render(
         percent=wording.percent, counted=wording.counted, grouped="{:,}".format
     )
     return environment.get_template("report.html").render(
-        name=name,
+        name=text.printable_path(name),
+        subject=text.printable_path(summary["subject"]),
         m=summary,
         findings=findings(summary),
         ids=scored.ids,

@@ -69,7 +69,8 @@ def write_results(
 
 def describe(metrics: dict[str, Any]) -> str:
     """The console's last lines, in plain words, on what `write_results` returned."""
-    opening = f"Scored {counted(metrics['images'], 'image')}: {metrics['subject']}."
+    subject = text.printable_path(metrics["subject"])
+    opening = f"Scored {counted(metrics['images'], 'image')}: {subject}."
     return "\n".join([opening, *findings(metrics)])
 
 

@@ -196,6 +196,7 @@ def test_the_headline_leaves_out_and_names_what_cannot_be_judged(tmp_path, role,
     assert f"mAP {100 * aps[:counted].mean():.1f} " in lines
     assert "photo (no image here is known to lack them)" in lines
     assert ("chairs (fewer than 3" in lines) == (role == "validation")
+    assert "chairs" in lines.splitlines()[-1]
     assert "generated images" in lines and "Some <tags> are missing." in lines
     assert not re.search(r"11-point|N\+|annotation", lines)
     page = html.unescape(read_page(tmp_path))
@@ -294,12 +295,13 @@ def test_a_report_without_maps_shows_pictures_alone(tmp_path):
         generated(["cat"]),
         {"cnn": Decision.plain(1)},
         "cnn",
-        about=About("generated images", "validation"),
+        about=About("caf\udce9", "validation"),
         picture=lambda row: Image.new("L", (40, 30)),
         maps=None,
     )
     page = read_page(tmp_path)
     assert "<img" in page and "Map of" not in page and "glows" not in page
+    assert r"caf\xe9" in page  # The subject names a folder whose name is not UTF-8.
 
 
 BROWSE = """<script>
