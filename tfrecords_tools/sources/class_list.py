@@ -85,7 +85,7 @@ def _read_file(path: Path) -> Iterator[tuple[str, str]]:
     for line in without_numbers(lines):
         line = _unquoted(line.rstrip(",;")).removeprefix("- ")
         name, *description = _BEFORE_DESCRIPTION.split(line, maxsplit=1)
-        yield name, "".join(description)
+        yield name, " ".join("".join(description).split())
 
 
 def _unquoted(text: str) -> str:

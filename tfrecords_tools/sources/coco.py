@@ -10,7 +10,8 @@ from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import outlines
 from tfrecords_tools.sources.annotated import AnnotatedImage, Box, Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import ImageFinder, check_annotated_once, portable
+from tfrecords_tools.sources.image_finder import ImageFinder, check_annotated_once
+from tfrecords_tools.sources.image_names import portable
 from tfrecords_tools.sources.listing import walk
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.split_names import split_named_by

@@ -10,7 +10,8 @@ from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.base.limits import read_annotation
 from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import ImageFinder, portable
+from tfrecords_tools.sources.image_finder import ImageFinder
+from tfrecords_tools.sources.image_names import portable
 from tfrecords_tools.sources.listing import is_image, walk
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.text_files import read_lines

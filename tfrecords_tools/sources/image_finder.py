@@ -6,37 +6,21 @@ import dataclasses
 import functools
 import os
 import re
-import unicodedata
-import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from tfrecords_tools.sources.annotated import AnnotatedImage
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.listing import IMAGE_SUFFIXES, is_image, walk
+from tfrecords_tools.sources.image_names import (
+    are_different_photos,
+    folded,
+    portable,
+    without_server_parts,
+)
+from tfrecords_tools.sources.listing import is_image, walk
 from tfrecords_tools.sources.split_names import split_named_by
 
 _ANNOTATION_FOLDER = re.compile(r"annotations?|labels?|meta(data)?|csvs?|splits?", re.IGNORECASE)
-_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)(?=[^/]+$)")  # Label Studio adds it.
-
-
-def portable(name: str) -> str:
-    """An image's name with forward slashes only, whichever system wrote it."""
-    return str(PurePosixPath(name.strip().replace("\\", "/")))
-
-
-def folded(text: str) -> str:
-    """What the spellings of one name share, across case and the encodings of accents."""
-    return unicodedata.normalize("NFC", text.strip()).casefold()
-
-
-def names_an_image(text: str) -> bool:
-    """Whether a cell holds the path or the address of an image file."""
-    return any(
-        "." + part.rpartition(".")[2].strip().lower() in IMAGE_SUFFIXES
-        for part in text.split("?")
-        if "." in part
-    )
 
 
 def export_root(source: Path) -> Path:
@@ -89,7 +73,7 @@ class ImageFinder:
             return None
         path = matches[0]
         rival, rival_exact = self._used.setdefault(path, (clean, bool(exact)))
-        if not (exact and rival_exact) and _are_different_photos(clean, rival):
+        if not (exact and rival_exact) and are_different_photos(clean, rival):
             self._findings.problem(
                 where, f"{name!r} and {rival!r} both lead to {path}. Add the missing image."
             )
@@ -176,7 +160,7 @@ class ImageFinder:
 
     def _search(self, name: str, folders: Sequence[Path], split: str) -> list[Path]:
         """The images that a stale name may mean: as it is, or without what a server added."""
-        for spelling in dict.fromkeys([name, *_without_server_parts(name)]):
+        for spelling in dict.fromkeys([name, *without_server_parts(name)]):
             if spelling != name and (path := _existing(spelling, folders)):
                 return [path]
             if matches := self._matches(spelling, split):
@@ -207,20 +191,3 @@ def _existing(name: str, folders: Sequence[Path]) -> Path | None:
     paths = (os.path.join(folder, name) for folder in folders)  # noqa: PTH118
     path = next(filter(os.path.isfile, paths), None)
     return Path(os.path.normpath(path)) if path else None
-
-
-def _without_server_parts(name: str) -> list[str]:
-    """The file's name in an address: decoded, then also without the prefix of an upload."""
-    path, _, query = name.partition("?")
-    path = query.removeprefix("d=") if query.startswith("d=") else path  # Label Studio's files.
-    path = portable(urllib.parse.unquote(path))
-    return [path, _UPLOAD_PREFIX.sub("", path)]
-
-
-def _are_different_photos(first: str, second: str) -> bool:
-    """Whether two names disagree in the folders that both give, or are two separate uploads."""
-    if first == second:
-        return False
-    prefixes = {found[0] for name in (first, second) if (found := _UPLOAD_PREFIX.search(name))}
-    folders = [reversed(folded(name).split("/")[:-1]) for name in (first, second)]
-    return len(prefixes) > 1 or any(one != other for one, other in zip(*folders, strict=False))

@@ -9,7 +9,8 @@ from typing import Any
 from tfrecords_tools.sources import outlines, signatures
 from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import ImageFinder, check_annotated_once, portable
+from tfrecords_tools.sources.image_finder import ImageFinder, check_annotated_once
+from tfrecords_tools.sources.image_names import portable
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.split_names import by_split_folder
 from tfrecords_tools.sources.text_files import read_json

@@ -12,7 +12,7 @@ from tfrecords_tools.sources.formats import FORMATS
 from tfrecords_tools.sources.keywords import keywords_of
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.sidecars import sidecars_of
-from tfrecords_tools.sources.signatures import annotation_formats, samples, spread
+from tfrecords_tools.sources.signatures import annotation_formats, is_empty, samples, spread
 from tfrecords_tools.sources.split_names import by_split_folder
 from tfrecords_tools.sources.text_files import read_start
 
@@ -60,6 +60,9 @@ def recognise(source: Path, options: SourceOptions, earlier: str | None = None) 
         return next(iter(fitting))
     if source.is_dir() and not photos:
         raise UserError(f"{source}: no images in this folder or below it.")
+    for suffix in (".csv", ".xlsx", ".json", ".jsonl", ".xml"):
+        if empty := next(filter(is_empty, files[suffix]), None):
+            raise UserError(f"{empty} is empty. Export or save it again.")
     if photos and not source.is_dir():
         raise UserError(f"{source} is one photo. Give the folder that holds the photos.")
     message = f"{source}: found no labels in a layout that can be read.\n{_WRITE_A_TABLE}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.annotated import Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import folded
+from tfrecords_tools.sources.image_names import folded
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.photos import photos_and_others, unlabelled
 from tfrecords_tools.sources.tables.tag_cells import TagCell, split_cells

@@ -45,13 +45,18 @@ def files_of(format: str, source: Path, findings: Findings) -> list[Path]:
         return [source]
     suffix, paths = ".xml" if format in _XML_ROOTS.values() else ".json", []
     for path in (path for path in walk(source) if path.suffix.lower() == suffix):
-        if _format_of(path) == format:
+        if _format_of(path) == format or is_empty(path):  # Reading an empty one will name it.
             paths.append(path)
         else:
             findings.repair(f"file that is not {FORMATS[format].title}, left out", path)
     if not paths:
         raise UserError(f"{source}: no {FORMATS[format].title} file in this folder or below it.")
     return paths
+
+
+def is_empty(path: Path) -> bool:
+    """Whether the file has no content, as after an export that failed."""
+    return path.is_file() and not path.stat().st_size
 
 
 def samples(paths: list[Path]) -> list[Path]:
@@ -95,7 +100,7 @@ def _format_of(path: Path) -> str | None:
         root = _XML_ROOT.search(re.sub(r"(?s)<!--.*?-->", "", start))
         return _XML_ROOTS.get(root[1].lower()) if root else None
     keys = set(_JSON_KEY.findall(start))
-    is_object = start.lstrip().startswith("{")
+    is_object = not start.lstrip().startswith("[")
     # An embedded image or a long outline may hide the later keys of a LabelMe file.
     if is_object and len(keys & {"flags", "shapes", "imagePath", "imageData", "shape_type"}) > 1:
         return "labelme"

@@ -10,7 +10,10 @@ from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.annotated import Dataset
 
 # Soft hyphens, zero-width spaces, direction marks and byte-order marks come with pasted text.
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+# Control characters and colour codes come with other programs' output.
+_INVISIBLE = re.compile(
+    "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
+)
 # These are invisible too, but Persian, Indic scripts and emoji need them to be drawn correctly.
 _JOINERS = re.compile("[\u200c\u200d\ufe00-\ufe0f]")
 _OTHER_WIDTH = re.compile("[\uff01-\uffee]+")

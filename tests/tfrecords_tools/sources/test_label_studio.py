@@ -46,7 +46,9 @@ def test_json_min_and_csv(make_export, tags_in):
     ]
     assert tags_in(make_export({"x.json": json.dumps(rows)}, IMAGES), "labelstudio") == EXPECTED
     rows[0]["kind"] = json.dumps(kinds[0])
-    csv.writer(text := io.StringIO()).writerows([rows[0], *(row.values() for row in rows)])
+    csv.writer(text := io.StringIO()).writerows(
+        [map(str.title, rows[0]), *(row.values() for row in rows)]
+    )
     assert tags_in(make_export({"x.csv": text.getvalue()}, IMAGES), "csv") == EXPECTED
 
 

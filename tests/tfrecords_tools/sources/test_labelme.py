@@ -48,6 +48,7 @@ def test_shapes_become_boxes(make_export, kind, points):
     ("text", "cause"),
     [
         (document("a.jpg")[:-3], "not valid JSON"),
+        ("// A note\n" + document("a.jpg"), "not valid JSON"),
         (document("a.jpg", {"cat": "no"}), "true or false"),
         (document("a.jpg", shapes=[{"label": "cat", "points": [[1, "x"]]}]), "should be a number"),
     ],

@@ -66,3 +66,8 @@ def test_plain_photos_need_a_table_or_classes(make_export, photos):
     with pytest.raises(UserError, match=r"(?s)image,labels.*--classes"):
         recognise(root, SourceOptions())
     assert recognise(root, SourceOptions(classes="cat")) == "photos"
+
+
+def test_an_empty_export_is_named(make_export):
+    with pytest.raises(UserError, match=r"export\.json is empty"):
+        recognise(make_export({"export.json": ""}, ["a.jpg"]), SourceOptions())

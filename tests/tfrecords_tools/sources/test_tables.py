@@ -165,6 +165,8 @@ def test_paths_splits_and_groups(read):
         ("image,label\na.jpg,cat#dog\nb.jpg,dog", "--tag_separator='#'"),
         ("ID,Left,Right,cat\n7,a.jpg,b.jpg,1", "'Left' or 'Right'"),
         ("", "no header"),
+        ("cat,dog,a.jpg\ndog,cat,b.jpg", "no header"),
+        ("image,labels,quality\na.jpg,cat dog,0.5", "--tag_separator=space"),
         ("image,labels\n", "no rows"),
         ("image,labels\na.jpg,caf\u00e9".encode("cp1252"), "UTF-8"),
         ('image,labels\na.jpg,"cat\nb.jpg,dog', "line 2"),
@@ -269,11 +271,14 @@ def test_a_question_mark_for_tags_is_not_labelled(read):
 
 def test_open_images_names_its_codes_and_leaves_unchecked_classes_unknown(make_export):
     files = {
+        "annotations/train-bbox.csv": "ImageID,LabelName,XMin\na,/m/7,0.1",
         "annotations/class-descriptions.csv": "/m/7,Owl\n/m/8,Bat\n/m/9,Bat",
-        "annotations/train.csv": "ImageID,LabelName,Confidence\na,/m/7,1\na,/m/8,0\nb,/m/8,1",
+        "annotations/train-human-imagelabels.csv": (
+            "ImageID,LabelName,Confidence\na,/m/7,1\na,/m/8,0\nb,/m/8,1"
+        ),
     }
     root = make_export(files, ["images/a.jpg", "images/b.jpg"])
-    for source in (root, root / "annotations", root / "annotations/train.csv"):
+    for source in (root, root / "annotations", root / "annotations/train-human-imagelabels.csv"):
         dataset = tables.read(source, SourceOptions())
         assert dataset.classes == ("Bat (/m/8)", "Owl")
         assert states(dataset) == [[0, 1], [1, 2]]

@@ -37,7 +37,14 @@ def test_too_many_classes():
 
 
 def test_invisible_characters_and_width_make_no_new_class():
-    spellings = ["cat", "c\u200bat", "\ufeffCat\u200d", "\uff43\uff41\uff54", "ca\u00adt \u200e"]
+    spellings = [
+        "cat\0",
+        "\x1b[1mcat",
+        "c\u200bat",
+        "\ufeffCat\u200d",
+        "\uff43\uff41\uff54",
+        "ca\u00adt \u200e",
+    ]
     assert set(map(class_key, spellings)) == {"cat"}
     assert class_key("\uff76\uff9e") == class_key("\u30ac")
     assert class_key("m\u00b2") != class_key("m2")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import names_an_image
+from tfrecords_tools.sources.image_names import names_an_image
 from tfrecords_tools.sources.label_studio.results import Answer, answer_of, has_labels
 from tfrecords_tools.sources.tables.header import LABEL_HEADERS, column_key, label_key
 from tfrecords_tools.sources.text_files import parse_json
@@ -13,8 +13,16 @@ from tfrecords_tools.sources.text_files import parse_json
 Entry = tuple[str, dict[str, Any]]  # The place in the file, and a task or a row.
 
 _BOOKKEEPING = frozenset(
-    {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
-    | {"agreement", "history"}
+    {
+        "id",
+        "annotator",
+        "annotationid",
+        "createdat",
+        "updatedat",
+        "leadtime",
+        "agreement",
+        "history",
+    }
 )
 _LABELS_KEY = re.compile(r'"(choices|taxonomy|\w*labels)"\s*:')
 # What a value of an unexpected type or shape raises.
@@ -31,16 +39,20 @@ class Task(NamedTuple):
 
 def is_flat_export(entries: list[Entry]) -> bool:
     """Whether a table's first rows are Label Studio's, and not a user's with an `annotator`."""
-    columns = entries[0][1].keys() if entries else set()
+    columns = set(map(column_key, entries[0][1])) if entries else set()
     if "annotator" not in columns:
         return False
     cells = (cell for _, row in entries for cell in row.values())
-    return "annotation_id" in columns or any(map(_LABELS_KEY.search, cells))
+    return "annotationid" in columns or any(map(_LABELS_KEY.search, cells))
 
 
 def read_tasks(entries: list[Entry], file: str, findings: Findings) -> Iterator[Task]:
     """The tasks of one file, in either form."""
     is_full = any(isinstance(entry.get("data"), dict) for _, entry in entries)
+    if not is_full:  # A spreadsheet's user may have retyped the headers.
+        names = {name: column_key(name) for name in {name for _, row in entries for name in row}}
+        names = {name: key for name, key in names.items() if key in (*_BOOKKEEPING, "image")}
+        entries = [(where, {names.get(k, k): v for k, v in row.items()}) for where, row in entries]
     columns = [] if is_full else _label_columns(entries, file, findings)
     for where, entry in entries:
         try:
@@ -53,7 +65,7 @@ def read_tasks(entries: list[Entry], file: str, findings: Findings) -> Iterator[
 
 
 def _image_of(data: dict[str, Any]) -> str:
-    if isinstance(data.get("image"), str):
+    if isinstance(data.get("image"), str) and data["image"].strip():
         return data["image"]
     keys = [key for key, value in data.items() if isinstance(value, str) and names_an_image(value)]
     if len(keys) != 1:
@@ -78,7 +90,7 @@ def _full_answers(task: dict[str, Any]) -> list[Answer]:
 
 
 def _flat_answers(row: dict[str, Any], columns: Collection[str], where: str) -> list[Answer]:
-    if row.get("annotation_id", "annotated") in (None, ""):
+    if row.get("annotationid", "annotated") in (None, ""):
         return []
     values = ((column, value) for column in columns for value in _values(row.get(column), where))
     return [

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfrecords_tools.sources.image_finder import names_an_image
+from tfrecords_tools.sources.image_names import names_an_image
 from tfrecords_tools.sources.listing import canonical_split
 from tfrecords_tools.sources.split_names import SPLITS
 
@@ -52,10 +52,10 @@ def find_header(first_rows: Mapping[str, list[list[str]]]) -> Header | None:
                 has_labels = not set(map(label_key, keys)).isdisjoint(LABEL_HEADERS)
                 rank = (has_labels, len(cells) > 1, -index, len(cells))
                 known.append((rank, Header(cells, delimiter, index + 1)))
-        if first is not None and (header := _infer(rows, first, delimiter)):
-            inferred.append(((-first, len(rows[first])), header))
+        if first is not None:
+            inferred.append(((-first, len(rows[first])), _infer(rows, first, delimiter)))
     by_name = max(known)[1] if known else None
-    by_content = max(inferred)[1] if inferred else None
+    by_content = max(inferred, key=lambda found: found[0])[1] if inferred else None
     if by_name and by_content and len(by_name.cells) == 1 and by_content.end > by_name.end:
         return by_content  # The row of one cell was a title, such as "Images".
     return by_name or by_content

@@ -4,7 +4,7 @@ import dataclasses
 import re
 
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import names_an_image
+from tfrecords_tools.sources.image_names import names_an_image
 from tfrecords_tools.sources.tables.class_columns import BLANK, mark_of
 from tfrecords_tools.sources.tables.header import (
     IMAGE_HEADERS,
@@ -99,15 +99,19 @@ def layout_of(table: Table, findings: Findings) -> Layout:
 
 
 def _score_columns(table: Table, cells: list[set[str]], marks: list[set[int | None]]) -> set[int]:
-    """The columns of scores that `predict` puts after `image,labels`, whatever their headers."""
-    if table.keys[:2] != ["image", "labels"]:
+    """The columns of scores that `predict` puts beside `image,labels`, whatever their headers."""
+    if "image" not in table.keys or "labels" not in table.keys:
         return set()
+    image, labels = table.keys.index("image"), table.keys.index("labels")
     scores = {
         place
-        for place in range(2, len(cells))
+        for place in range(len(cells))
         if marks[place] and all(_SCORE.fullmatch(cell.strip()) for cell in cells[place])
-    }
-    return scores if any(None in marks[place] for place in scores) else set()
+    } - {image, labels}
+    # Numbers such as a `quality` are no scores: some of the headers must be among the tags.
+    tags = "".join(cells[labels]).strip().casefold()
+    are_classes = not tags or any(table.header[place].casefold() in tags for place in scores)
+    return scores if are_classes and any(None in marks[place] for place in scores) else set()
 
 
 def _image_column(table: Table, places: list[int], marked: set[int], findings: Findings) -> int:

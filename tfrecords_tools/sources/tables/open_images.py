@@ -12,6 +12,11 @@ def is_class_descriptions(path: Path) -> bool:
     return "class-descriptions" in path.name.lower() and path.suffix.lower() == ".csv"
 
 
+def label_tables(paths: list[Path]) -> list[Path]:
+    """The tables of verified labels, beside which lie others of boxes, addresses and guesses."""
+    return [path for path in paths if "human-imagelabels" in path.name.lower()]
+
+
 def names_of_codes(paths: list[Path]) -> dict[str, str]:
     """Each code's name. Classes that share a name, such as the two bats, keep their codes too."""
     rows = csv.reader(line for path in paths for _, line in read_lines(path))

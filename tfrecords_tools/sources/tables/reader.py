@@ -3,40 +3,24 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import ImageFinder, export_root, portable
+from tfrecords_tools.sources.image_finder import ImageFinder, export_root
 from tfrecords_tools.sources.label_studio.reader import dataset_of
 from tfrecords_tools.sources.label_studio.tasks import Entry, is_flat_export
-from tfrecords_tools.sources.listing import canonical_split
 from tfrecords_tools.sources.options import SourceOptions
-from tfrecords_tools.sources.split_names import SPLITS, split_named_by
+from tfrecords_tools.sources.split_names import split_named_by
 from tfrecords_tools.sources.tables import open_images
 from tfrecords_tools.sources.tables.class_columns import BLANK, mark_of, states_of
 from tfrecords_tools.sources.tables.containers import NOT_LABELLED
-from tfrecords_tools.sources.tables.layout import Layout, layout_of
+from tfrecords_tools.sources.tables.entries import ImageRows, Sheet, gather
+from tfrecords_tools.sources.tables.layout import layout_of
 from tfrecords_tools.sources.tables.table_files import Table, find_tables, read_tables, text_of
 from tfrecords_tools.sources.tables.tag_cells import TagCell, split_cells
 from tfrecords_tools.sources.untagged import settle_untagged
 from tfrecords_tools.sources.vocabulary import class_key
-
-
-class _Sheet(NamedTuple):
-    table: Table
-    layout: Layout
-    split: str | None  # The one that its path names.
-
-
-@dataclasses.dataclass
-class _Entry:
-    """An image, its rows in one table, and their places."""
-
-    image: AnnotatedImage
-    sheet: _Sheet
-    rows: list[tuple[list[str], str]]
 
 
 def read(source: Path, options: SourceOptions) -> Dataset:
@@ -48,7 +32,7 @@ def read(source: Path, options: SourceOptions) -> Dataset:
         return dataset_of({table.path: _as_entries(table) for table in tables}, source, findings)
     root = export_root(source)
     sheets = [
-        _Sheet(
+        Sheet(
             table,
             layout_of(table, findings),
             split_named_by([*table.path.relative_to(root).parts, table.sheet]),
@@ -56,7 +40,7 @@ def read(source: Path, options: SourceOptions) -> Dataset:
         for table in tables
     ]
     finder = ImageFinder(root, findings)
-    entries = _gather(sheets, finder, root, findings)
+    entries = gather(sheets, finder, root, findings)
     finder.count_unused(everywhere=source.is_dir())
 
     beside = {path for table in tables for path in table.path.parent.glob("*.csv")}
@@ -101,54 +85,8 @@ def _as_entries(table: Table, most: int | None = None) -> list[Entry]:
     ]
 
 
-def _gather(
-    sheets: list[_Sheet], finder: ImageFinder, root: Path, findings: Findings
-) -> list[_Entry]:
-    """Brings together the rows of each image in each split."""
-    entries: dict[tuple[str, Path], _Entry] = {}
-    for sheet in sheets:
-        table, layout, _ = sheet
-        for row, line in zip(table.rows, table.lines, strict=True):
-            where = table.place(line)
-            name, split, group = (
-                "" if place is None else text_of(row[place])
-                for place in (layout.image, layout.split, layout.group)
-            )
-            split = _split_of(split, name, sheet)
-            if split not in SPLITS:
-                findings.problem(where, f"the split {split!r} is not train, val or test.")
-                continue
-            if not name:
-                findings.problem(where, "the row names no image. Name it, or remove the row.")
-                continue
-            # A missing image is a problem already; its rows stay, to find their problems too.
-            path = finder.find(name, [table.path.parent, root], split, where) or Path(name)
-            image = AnnotatedImage(portable(name), split, path, where, group=group)
-            entry = entries.setdefault((split, path), _Entry(image, sheet, []))
-            if entry.sheet is not sheet:
-                findings.problem(where, f"{name!r} is in {entry.image.origin} too. Keep one.")
-                continue
-            if group and not entry.image.group:
-                entry.image = dataclasses.replace(entry.image, group=group)
-            elif group and group != entry.image.group:
-                findings.problem(where, f"{name!r} is in the group {entry.image.group!r} too.")
-            entry.rows.append((row, where))
-    return list(entries.values())
-
-
-def _split_of(cell: str, image: str, sheet: _Sheet) -> str:
-    """The row's split: its cell's, else its table's. Empty if it has none where others do."""
-    if split := canonical_split(cell) or sheet.split:
-        return "train" if split == "unassigned" else split  # Vertex AI's word for any split.
-    if sheet.layout.split is not None:
-        return ""
-    # Hugging Face's metadata file may stand above the folders of the splits.
-    folder = canonical_split(portable(image).partition("/")[0])
-    return folder if sheet.table.path.stem == "metadata" and folder in SPLITS else "train"
-
-
 def _tags_of_cells(
-    entries: list[_Entry], descriptions: list[Path], separator: str | None, findings: Findings
+    entries: list[ImageRows], descriptions: list[Path], separator: str | None, findings: Findings
 ) -> dict[str, tuple[str, ...]]:
     """The tags in each text that a tags column holds."""
     cells = [
@@ -166,7 +104,7 @@ def _tags_of_cells(
     return {text: tuple(names.get(tag, tag) for tag in found) for text, found in tags.items()}
 
 
-def _is_blank(entry: _Entry) -> bool:
+def _is_blank(entry: ImageRows) -> bool:
     """Whether the rows of an image without tags say nothing at all, not even absent or unknown."""
     layout = entry.sheet.layout
     marks = layout.classes if layout.verdict is None else [layout.verdict]
@@ -178,7 +116,7 @@ def _is_blank(entry: _Entry) -> bool:
 
 
 def _states_of_cells(
-    sheets: list[_Sheet], blank_labels: str | None, findings: Findings
+    sheets: list[Sheet], blank_labels: str | None, findings: Findings
 ) -> dict[str, int]:
     """The state that each mark stands for. A source's tables share one convention."""
     marks = {cell: mark_of(cell) for sheet in sheets for cell in sheet.layout.cells}
@@ -201,7 +139,7 @@ def _states_of_cells(
     return {cell: states.get(mark, UNKNOWN) for cell, mark in marks.items()}
 
 
-def _lacking(sheet: _Sheet, classes: tuple[str, ...], findings: Findings) -> tuple[str, ...]:
+def _lacking(sheet: Sheet, classes: tuple[str, ...], findings: Findings) -> tuple[str, ...]:
     """The classes of other tables for which this one has no column, and so leaves unknown."""
     own = {class_key(sheet.table.header[place]) for place in sheet.layout.classes}
     lacking = tuple(name for name in classes if own and class_key(name) not in own)
@@ -211,7 +149,7 @@ def _lacking(sheet: _Sheet, classes: tuple[str, ...], findings: Findings) -> tup
 
 
 def _labelled(
-    entry: _Entry,
+    entry: ImageRows,
     tags: dict[str, tuple[str, ...]],
     states: dict[str, int],
     lacking: tuple[str, ...],

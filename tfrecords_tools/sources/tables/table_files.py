@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import names_an_image
+from tfrecords_tools.sources.image_names import names_an_image
 from tfrecords_tools.sources.listing import canonical_split, walk
 from tfrecords_tools.sources.split_names import SPLITS, split_named_by
 from tfrecords_tools.sources.tables import containers, open_images
@@ -61,7 +61,9 @@ def find_tables(folder: Path, findings: Findings) -> list[Path]:
     files = [path for path in walk(folder) if not path.name.startswith("~$")]  # Excel's locks.
     tables = [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]
     tables = [path for path in tables if not open_images.is_class_descriptions(path)]
-    texts = [path for path in tables if path.suffix.lower() in containers.TEXT_SUFFIXES]
+    texts = open_images.label_tables(tables) or [
+        path for path in tables if path.suffix.lower() in containers.TEXT_SUFFIXES
+    ]
     # A workbook beside CSV files is usually what they were saved from.
     usable = (
         texts if any(map(is_tag_table, texts)) else list(filter(is_tag_table, tables)) or tables

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath, PureWindowsPath
 
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import folded
+from tfrecords_tools.sources.image_names import folded
 from tfrecords_tools.sources.listing import is_image
 
 # Folders that say what kind of file they hold, not which image.

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,27 +11,16 @@ from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
 from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.voc.annotations import Annotation, read_annotation
-from tfrecords_tools.sources.voc.lists import Lists, is_pair_list, read_lists
+from tfrecords_tools.sources.voc.lists import Lists, read_lists
 from tfrecords_tools.sources.voc.matching import ImageIndex, match
-
-# Their pictures are masks, with the same stems as the photos.
-_MASK_FOLDERS = frozenset({"segmentationclass", "segmentationobject", "segmentationclassaug"})
-
-
-@dataclasses.dataclass
-class _Tree:
-    """The files that one `ImageSets` folder governs, or that none does."""
-
-    images: list[Path] = dataclasses.field(default_factory=list)
-    xmls: list[Path] = dataclasses.field(default_factory=list)
-    lists: list[Path] = dataclasses.field(default_factory=list)
+from tfrecords_tools.sources.voc.trees import Tree, find_trees
 
 
 def read(source: Path, options: SourceOptions) -> Dataset:
     """Reads the folder of a VOC export, or any folder above it."""
     if not source.is_dir():
         raise UserError(f"{source}: --format=voc reads a folder or an archive, not a single file.")
-    trees = _find_trees(source)
+    trees = find_trees(source)
     if not any(tree.images for tree in trees):
         raise UserError(f"{source} has no images. Pass the folder with both images and XML files.")
     if not any(tree.xmls or tree.lists for tree in trees):
@@ -56,35 +44,6 @@ def read(source: Path, options: SourceOptions) -> Dataset:
     return Dataset(images, tuple(sorted(classes)), findings, files, explicit_absence)
 
 
-def _find_trees(source: Path) -> list[_Tree]:
-    depth = len(source.parts)
-    by_folder = collections.defaultdict(list)
-    for path in listing.walk(source):
-        by_folder[path.parts[depth:-1]].append(path)
-    trees: dict[tuple[str, ...], _Tree] = collections.defaultdict(_Tree)
-    for folder, paths in by_folder.items():
-        names = [name.lower() for name in folder]
-        if names[-2:] == ["imagesets", "main"] or names[-1:] == ["imagesets"]:
-            root = folder[: names.index("imagesets")]
-            trees[root].lists += [path for path in paths if path.suffix.lower() == ".txt"]
-    if not trees:
-        for folder, paths in by_folder.items():
-            if pair_lists := [
-                path for path in paths if path.name[-4:] == ".txt" and is_pair_list(path)
-            ]:
-                trees[folder].lists += pair_lists
-    years = sorted({root[-1] for root in trees if root and re.fullmatch(r"VOC\d{4}", root[-1])})
-    if len(years) > 1:
-        raise UserError(f"{source} holds {' and '.join(years)}. Pass one of them as --source.")
-    roots = sorted(trees, key=len, reverse=True)
-    for folder, paths in by_folder.items():
-        if _MASK_FOLDERS.isdisjoint(name.lower() for name in folder):
-            tree = trees[next((root for root in roots if folder[: len(root)] == root), ())]
-            tree.images += filter(listing.is_image, paths)
-            tree.xmls += [path for path in paths if path.suffix.lower() == ".xml"]
-    return list(trees.values())
-
-
 def _ids(images: list[Path], source: Path) -> dict[Path, str]:
     """Each image's stem, or its path in the source where another image has that stem."""
     stems = [image.stem for image in images]
@@ -96,7 +55,7 @@ def _ids(images: list[Path], source: Path) -> dict[Path, str]:
 
 
 def _read_tree(
-    tree: _Tree, lists: Lists, source: Path, ids: dict[Path, str], findings: Findings
+    tree: Tree, lists: Lists, source: Path, ids: dict[Path, str], findings: Findings
 ) -> Iterator[AnnotatedImage]:
     index = ImageIndex(tree.images)
     annotations = _read_xmls(tree.xmls, index, findings)
@@ -157,7 +116,7 @@ def _read_xmls(paths: list[Path], index: ImageIndex, findings: Findings) -> dict
 def _listed(
     splits: dict[str, dict[str, Path]],
     index: ImageIndex,
-    tree: _Tree,
+    tree: Tree,
     xml_of: dict[Path, Path],
     findings: Findings,
 ) -> Iterator[tuple[str, str, Path]]:

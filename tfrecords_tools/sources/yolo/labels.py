@@ -8,7 +8,7 @@ from pathlib import Path
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.annotated import Box
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import folded
+from tfrecords_tools.sources.image_names import folded
 from tfrecords_tools.sources.text_files import read_lines
 from tfrecords_tools.sources.yolo.config import Config
 

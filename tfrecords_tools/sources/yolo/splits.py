@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.image_finder import ImageFinder, folded, portable
+from tfrecords_tools.sources.image_finder import ImageFinder
+from tfrecords_tools.sources.image_names import folded, portable
 from tfrecords_tools.sources.listing import canonical_split, is_image
 from tfrecords_tools.sources.split_names import SPLITS, split_named_by
 from tfrecords_tools.sources.text_files import read_lines
