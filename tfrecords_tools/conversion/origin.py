@@ -86,7 +86,7 @@ class Origin:
         if not any(map(archives.is_archive, path.iterdir())):
             return []
         found = listing.walk(path)
-        if any(map(listing.is_image, found)):  # Unpacked already, beside its archives.
+        if any(map(listing.is_image, found)):  # The archives have been unpacked here.
             return []
         return [file for file in found if file.parent == path]
 

@@ -95,7 +95,7 @@ class ImageFinder:
         return portable(os.path.relpath(path, self._root))
 
     def count_unused(self, *, everywhere: bool) -> None:
-        """Names the images never asked for: all below the root, or those beside a used one."""
+        """Counts the images that nothing named: all below the root, or those beside a used one."""
         if everywhere:
             images = self._images
         else:
@@ -107,7 +107,7 @@ class ImageFinder:
                 self._findings.repair("image that no annotation names, left out", path)
 
     def with_unique_ids(self, images: list[AnnotatedImage]) -> list[AnnotatedImage]:
-        """Gives namesakes from different folders of one split their paths as ids."""
+        """Where two images of a split have one id, gives each its path as its id instead."""
         counts = collections.Counter((image.split, image.source_id) for image in images)
         return [
             dataclasses.replace(image, source_id=self.id_of(image.image))
@@ -177,7 +177,7 @@ class ImageFinder:
         matches = self._by_ending.get(ending, [])
         if len(ending) > 1:
             return matches
-        # A namesake in another folder of this export is another photo.
+        # If the named folder exists here, a file of this name in another folder is another photo.
         if len(parts) > 1 and parts[-2] in self._folder_names:
             matches = [path for path in matches if parts[-2] in self._below_root[path]]
         if split in self._splits_with_folders:

@@ -6,8 +6,9 @@ from pathlib import Path
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.annotated import AnnotatedImage, Dataset
 from tfrecords_tools.sources.findings import Findings
-from tfrecords_tools.sources.listing import is_image, walk
+from tfrecords_tools.sources.listing import is_image
 from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.own_output import source_files
 from tfrecords_tools.sources.split_names import by_split_folder
 
 
@@ -32,7 +33,7 @@ def photos_and_others(folder: Path) -> tuple[list[Path], list[Path]]:
         raise UserError(f"{folder} is not a folder. Give the folder that holds the photos.")
     photos: list[Path] = []
     others: list[Path] = []
-    for path in walk(folder):
+    for path in source_files(folder):
         (photos if is_image(path) else others).append(path)
     if not photos:
         raise UserError(f"{folder}: no images in this folder or below it.")

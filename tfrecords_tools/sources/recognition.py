@@ -11,6 +11,7 @@ from tfrecords_tools.sources.class_list import missing_from, read_classes
 from tfrecords_tools.sources.formats import FORMATS
 from tfrecords_tools.sources.keywords import keywords_of
 from tfrecords_tools.sources.options import SourceOptions
+from tfrecords_tools.sources.own_output import is_predictions, source_files
 from tfrecords_tools.sources.sidecars import sidecars_of
 from tfrecords_tools.sources.signatures import annotation_formats, is_empty, samples, spread
 from tfrecords_tools.sources.split_names import by_split_folder
@@ -24,7 +25,7 @@ file as --source:
   a.jpg,cat;dog
   b.jpg,dog
 """
-_PHOTOS_OPENED = 200  # To look for keywords.
+_PHOTOS_OPENED = 200  # How many photos are searched for keywords.
 _LABEL_SUFFIXES = (".txt", ".lst", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".arff")
 
 
@@ -34,7 +35,7 @@ def recognise(source: Path, options: SourceOptions, earlier: str | None = None) 
     Args:
         earlier: The format that this source was read in before, which settles a doubt.
     """
-    paths = listing.walk(source) if source.is_dir() else [source]
+    paths = source_files(source) if source.is_dir() else [source]
     files = collections.defaultdict(list)
     for path in paths:
         suffix = path.suffix.lower()
@@ -48,6 +49,9 @@ def recognise(source: Path, options: SourceOptions, earlier: str | None = None) 
             ways = [f"To ignore that file, pass --format={name}." for name in fitting]
             cause = f"{unread} seems to hold labels, in a layout that cannot be read."
             raise UserError("\n".join([cause, _WRITE_A_TABLE, *ways]).rstrip())
+    elif list(fitting) == ["csv"] and photos and is_predictions(fitting["csv"]):
+        # Only the user knows whether these predictions have been corrected into labels.
+        fitting |= _formats_of_plain_photos(source, files, options)
     if earlier in fitting:
         return earlier
     if len(fitting) > 1:

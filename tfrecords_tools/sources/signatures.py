@@ -15,7 +15,7 @@ from tfrecords_tools.sources.text_files import read_start
 from tfrecords_tools.sources.yolo.config import is_name_list
 from tfrecords_tools.sources.yolo.labels import label_stem
 
-_SAMPLES = 12  # Of one kind of file in one folder.
+_SAMPLES = 12  # How many files of one kind are opened in each folder.
 _MOST_SAMPLES = 300
 _XML_ROOTS = {"annotation": "voc", "annotations": "cvat"}
 _XML_ROOT = re.compile(r"<(?:[\w.-]+:)?([A-Za-z_][\w.-]*)")

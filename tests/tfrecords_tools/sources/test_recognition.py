@@ -71,3 +71,26 @@ def test_plain_photos_need_a_table_or_classes(make_export, photos):
 def test_an_empty_export_is_named(make_export):
     with pytest.raises(UserError, match=r"export\.json is empty"):
         recognise(make_export({"export.json": ""}, ["a.jpg"]), SourceOptions())
+
+
+def test_a_model_or_records_kept_among_the_photos_are_not_their_labels(make_export, tags_in):
+    files = {
+        "runs/a/resolved.flags": "",
+        "runs/a/eval/test/scores.csv": "image,red\nred/one.jpg,0.9",
+        "records/image.class.label.labels.txt": "red",
+        "records/summary.json": '["one.jpg", "two.jpg"]',
+        "maps/.heatmaps": "",
+        "maps/one.red.jpg": "",
+    }
+    found = tags_in(make_export(files, PHOTOS), "folders")
+    assert found == {"red/one.jpg": {"red"}, "blue/two.jpg": {"blue"}}
+
+
+def test_predictions_beside_the_photos_never_silently_become_their_labels(make_export):
+    files = {"tags.csv": "image,labels,red\none.jpg,red,0.9"}
+    with pytest.raises(UserError, match=r"(?s)--format=csv.*--format=folders"):
+        recognise(make_export(files, PHOTOS), SourceOptions())
+    flat = make_export(files, ["one.jpg"])
+    with pytest.raises(UserError, match=r"(?s)--format=csv.*--format=photos"):
+        recognise(flat, SourceOptions(classes="red"))
+    assert recognise(flat, SourceOptions()) == "csv"

@@ -46,7 +46,7 @@ def layout_of(table: Table, findings: Findings) -> Layout:
     """Tells the columns apart by header and content, and counts those that it leaves out."""
     cells = [set(column) for column in zip(*table.rows, strict=True)]
     marks = [set(map(mark_of, column)) - {BLANK} for column in cells]
-    # A column of marks is a class's, even where the class is called `photo` or `tag`.
+    # A column of marks such as 0 and 1 is a class, even if its header is `photo` or `tag`.
     marked = {place for place, found in enumerate(marks) if found and None not in found}
     scores = _score_columns(table, cells, marks)
     marked -= scores

@@ -7,7 +7,8 @@ from pathlib import Path
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.image_names import names_an_image
-from tfrecords_tools.sources.listing import canonical_split, walk
+from tfrecords_tools.sources.listing import canonical_split
+from tfrecords_tools.sources.own_output import source_files
 from tfrecords_tools.sources.split_names import SPLITS, split_named_by
 from tfrecords_tools.sources.tables import containers, open_images
 from tfrecords_tools.sources.tables.header import (
@@ -58,7 +59,9 @@ def text_of(cell: str) -> str:
 
 def find_tables(folder: Path, findings: Findings) -> list[Path]:
     """The tables called after a split; else those whose path mentions one; else the only one."""
-    files = [path for path in walk(folder) if not path.name.startswith("~$")]  # Excel's locks.
+    files = [
+        path for path in source_files(folder) if not path.name.startswith("~$")
+    ]  # Excel's locks.
     tables = [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]
     tables = [path for path in tables if not open_images.is_class_descriptions(path)]
     texts = open_images.label_tables(tables) or [

@@ -13,7 +13,7 @@ from tfrecords_tools.sources.vocabulary import class_key
 
 _SEPARATOR = re.compile(r"[;,|\n\uff1b\uff0c\uff5c\u3001]")  # With their East Asian forms.
 _RARE_SEPARATORS = "#/+&"
-_MOST_PARTS = 8  # That separators may cut one known name into.
+_MOST_PARTS = 8  # A known name is recognised if it holds fewer separators than this.
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _QUOTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_QUOTED})[\s,;]*)*[\])}}]")
 _LIST_START = re.compile(r"""\[|[({]\s*["']""")

@@ -92,7 +92,7 @@ def _add_class(
 
 
 def _resolve_sums(splits: dict[str, dict[str, Path]]) -> None:
-    """`trainval` and CVAT's `default` are no splits: what only they name is for training."""
+    """Removes `trainval` and CVAT's `default`. Images that only they list go to `train`."""
     for name in ("trainval", "default"):
         ids = splits.pop(name, {})
         named = splits.get("train", {}).keys() | splits.get("val", {}).keys()

@@ -9,7 +9,7 @@ from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.image_names import folded
 from tfrecords_tools.sources.listing import is_image
 
-# Folders that say what kind of file they hold, not which image.
+# These names only say what kind of file a folder holds, so they are ignored in matching.
 _ROLES = frozenset({"annotations", "jpegimages", "images", "img", "imgs", "labels", "xml", "xmls"})
 
 
@@ -41,7 +41,7 @@ class ImageIndex:
 
 
 class _FolderPairs:
-    """Which folders of XML files go with which of images. A namesake elsewhere is another photo."""
+    """Pairs folders of XML files with folders of images, so that equal names do not mix."""
 
     def __init__(self, xmls: Iterable[Path], images: Iterable[Path]) -> None:
         # One file stands for each folder.

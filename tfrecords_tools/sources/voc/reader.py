@@ -135,7 +135,7 @@ def _listed(
             elif found and found[0] not in seen:
                 seen.add(found[0])
                 yield split, line, found[0]
-            elif not found and line not in xml_stems:  # An XML without its image is counted.
+            elif not found and line not in xml_stems:  # A lone XML file is reported elsewhere.
                 cause = (
                     f"it names {line[:200]!r}, and there is no such image. Add it, or cut the line."
                 )
@@ -143,13 +143,13 @@ def _listed(
 
 
 def _by_folder(images: list[Path], source: Path) -> list[tuple[str, str, Path]]:
-    """Without lists, all is `train`, unless the folders are named after splits."""
+    """Each image's split, id and path, for a source without lists. Folders may name splits."""
     depth = len(source.parts)
     splits = []
     for image in images:
         names = map(listing.canonical_split, image.parts[depth:-1])
         splits.append(next((name for name in names if name in ("train", "val", "test")), ""))
-    if not all(splits) and len(set(splits) - {""}) < 2:  # One such name may be chance.
+    if not all(splits) and len(set(splits) - {""}) < 2:  # A lone `test` may be a coincidence.
         splits = [""] * len(images)
     return [
         (split or "train", image.stem, image) for split, image in zip(splits, images, strict=True)

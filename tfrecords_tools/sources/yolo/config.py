@@ -69,7 +69,7 @@ def _read_name_list(path: Path) -> Config:
 
 
 def _read_yaml(path: Path) -> Config | None:
-    # Composing builds no objects, and leaves classes such as `no` and `007` as they are typed.
+    # Unlike loading, `compose` runs nothing and leaves names such as `no` and `007` as text.
     try:
         document = yaml.compose(read_text(path), Loader=yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:

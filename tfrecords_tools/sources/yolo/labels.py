@@ -74,7 +74,7 @@ def _are_keypoints(values: list[float]) -> bool:
 
 
 def _numbers(line: str) -> list[float] | None:
-    """The line's numbers. Commas between spaces are decimal ones; without spaces they separate."""
+    """The line's numbers. A comma is a decimal mark, unless only commas separate them."""
     fields = re.split(r"[,;]?\s+|;", line)
     fields = line.split(",") if len(fields) == 1 else [f.replace(",", ".") for f in fields]
     try:
