@@ -30,10 +30,10 @@ def read(source: Path, options: SourceOptions) -> Dataset:
         with findings.collecting():
             document = read_json(path)
             try:
-                if image := _picture(document, path, split, finder, findings):
-                    name = finder.id_of(image if isinstance(image, Path) else path)
+                if picture := _picture(document, path, split, finder, findings):
+                    name = finder.id_of(picture if isinstance(picture, Path) else path)
                     images.append(
-                        _labelled(AnnotatedImage(name, split, image, str(path)), document)
+                        _labelled(AnnotatedImage(name, split, picture, str(path)), document)
                     )
             except (ValueError, TypeError, AttributeError, LookupError) as error:
                 findings.problem(path, f"cannot read it as LabelMe's ({error}). Save it again.")

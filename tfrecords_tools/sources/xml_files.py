@@ -1,13 +1,14 @@
 """Reading XML from anywhere, in the encoding that it declares."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 from lxml import etree
 
 from tfrecords_tools.base import limits
 from tfrecords_tools.base.errors import UserError
 
-Element = etree._Element  # lxml's documented name for the type, despite the underscore.
+Element: TypeAlias = etree._Element  # lxml's documented name for the type, despite the underscore.
 
 _PARSER = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
 

@@ -114,8 +114,8 @@ def _json_grid(path: Path) -> Grid:
         if not isinstance(fields, dict):
             raise UserError(f"{path}, line {number}: it is not an object with an image and labels.")
         # Hugging Face keeps the classes of boxes inside `objects`.
-        inner = fields.get("objects") if isinstance(fields.get("objects"), dict) else {}
-        rows.append((number, inner | fields))
+        inner = fields.get("objects")
+        rows.append((number, inner | fields if isinstance(inner, dict) else fields))
     names = list(dict.fromkeys(name for _, fields in rows for name in fields))
     nulls = [NOT_LABELLED * (column_key(name) in LABEL_HEADERS) for name in names]
     columns = list(zip(names, nulls, strict=True))

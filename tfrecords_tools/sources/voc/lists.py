@@ -4,7 +4,6 @@ import dataclasses
 import re
 from pathlib import Path
 
-from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.findings import Findings
 from tfrecords_tools.sources.listing import canonical_split
 from tfrecords_tools.sources.text_files import read_start, read_text
@@ -43,11 +42,9 @@ def read_lists(paths: list[Path], findings: Findings) -> Lists:
     lists = Lists()
     known = {*_USUAL_SPLITS, *(canonical_split(path.stem) for path in paths)}
     for path in paths:
-        try:
+        text = ""  # An unreadable list is a problem, and then counts as empty.
+        with findings.collecting():
             text = read_text(path)
-        except UserError as error:
-            findings.problems.append(str(error))
-            continue
         lines = list(filter(None, map(str.strip, _COMMENT.sub("", text).splitlines())))
         if lines and _PAIR.match(lines[0]):
             lines = [_PAIR.sub(r"\1", line) for line in lines]
