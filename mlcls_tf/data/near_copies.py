@@ -15,15 +15,17 @@ from mlcls_tf.data.signature_cache import signatures
 
 __all__ = ["VERSION", "copies_of", "declared_families", "families", "links", "signatures"]
 
-_TRIES = 4  # How many proposed pairs are checked for each image or family, in one round.
+_TRIES = 4  # How many proposed pairs are checked for each image.
+_FAMILY_TRIES = 32  # And for each family that has grown, in each later round.
 _MAX_ROUNDS = 12
 
 # A chain of links can lead from one picture to quite another, so a family may grow only to a share
 # of all the images: a small share through weak links, and a large one through strong links.
-_STRONG = 0.5
+_STRONG = 0.35  # The least similarity of a strong link.
 _MAX_SHARE_WEAK = 0.1
 _MAX_SHARE_STRONG = 0.5
-_SMALL_SET_LIMITS = 10, 50  # In a small set any link may reach the large share, kept in this range.
+# In a small set, every link may grow a family to the large share, clipped to this range of sizes.
+_SMALL_SET_LIMITS = 10, 50
 
 
 def families(signatures: np.ndarray, groups: Sequence[str], digests: Sequence[str]) -> np.ndarray:
@@ -77,7 +79,8 @@ def links(signatures: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.nda
     """
     parsed = _parsed(signatures)
     pairs = signature_index.candidates(parsed)
-    found, scores = [np.empty((0, 2), int)], [np.empty(0)]
+    found: list[np.ndarray] = []
+    scores = []
     family, has_grown = known, np.ones(len(known), bool)
     # An image's likeliest pairs may all lie in a tight cluster, such as the frames of one still
     # shot. So each family that has grown tries again, with the pairs that lead out of it.
@@ -85,15 +88,17 @@ def links(signatures: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.nda
         pairs = pairs[family[pairs["first"]] != family[pairs["second"]]]
         ends = np.stack([pairs["first"], pairs["second"]], axis=1)
         # In the first round every image has its tries, also one in a large group.
-        owners = family[ends] if len(found) > 1 else ends
-        chosen = (_is_early(owners.ravel()).reshape(-1, 2) & has_grown[owners]).any(axis=1)
+        owners, tries = (family[ends], _FAMILY_TRIES) if found else (ends, _TRIES)
+        chosen = (_is_early(owners.ravel(), tries).reshape(-1, 2) & has_grown[owners]).any(axis=1)
         similarity = signature_matching.similarity(parsed, parsed, pairs[chosen])
-        if not similarity.any():
-            break
         found.append(ends[chosen][similarity > 0])
         scores.append(similarity[similarity > 0])
-        family = _components(family[found[-1]], len(known))[family]
-        has_grown = np.isin(np.arange(len(known)), family[found[-1]])
+        # `families` may leave a weak link out, so the search for a strong one goes on.
+        strong = ends[chosen][similarity >= _STRONG]
+        if not len(strong):
+            break
+        family = _components(family[strong], len(known))[family]
+        has_grown = np.isin(np.arange(len(known)), family[strong])
         pairs = pairs[~chosen]
     similarity = np.concatenate(scores)
     order = np.argsort(-similarity, kind="stable")
@@ -107,7 +112,7 @@ def copies_of(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
     """
     asked, known = _parsed(signatures), _parsed(others)
     pairs = signature_index.candidates(asked, known)
-    pairs = pairs[_is_early(pairs["first"])]
+    pairs = pairs[_is_early(pairs["first"], _TRIES)]
     is_copy = signature_matching.similarity(asked, known, pairs) > 0
     return np.isin(np.arange(len(asked)), pairs["first"][is_copy])
 
@@ -117,11 +122,11 @@ def _parsed(signatures: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(signatures, np.uint8).reshape(-1).view(signature.LAYOUT)
 
 
-def _is_early(owners: np.ndarray) -> np.ndarray:
-    """bool [P]: which entries are among the first `_TRIES` that have their value."""
+def _is_early(owners: np.ndarray, count: int) -> np.ndarray:
+    """bool [P]: which entries are among the first `count` that have their value."""
     values, order = np.divmod(np.sort(owners.astype(int) << 32 | np.arange(len(owners))), 1 << 32)
     is_early = np.ones(len(owners), bool)
-    is_early[order[_TRIES:]] = values[_TRIES:] != values[:-_TRIES]
+    is_early[order[count:]] = values[count:] != values[:-count]
     return is_early
 
 

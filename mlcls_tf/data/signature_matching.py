@@ -11,13 +11,13 @@ import numpy as np
 from mlcls_tf.data import signature
 
 _MAX_WHOLE_BITS = 12  # How many of their 256 bits the hashes of whole images may differ in.
-_MAX_PATCH_BITS = 16  # Likewise, of the 64 bits of a keypoint.
+_MAX_PATCH_BITS = 19  # Likewise, of the 64 bits of a keypoint.
 _MAX_SCALE_ERROR = 0.25  # Between the zoom of the images and that of a pair of keypoints.
 _MIN_MATCHES = 7
 _MIN_OVERLAP = 0.7  # The part that both images show, as a share of the image that shows less.
 # The share of that part's keypoints that must match, by how many keypoints the plainer image has.
 # Simple drawings resemble each other by chance more often than photos do.
-_MIN_SHARE = {32: 0.55, 64: 0.25}
+_MIN_SHARE = {20: 0.55, 48: 0.25}
 # Distances are in pixels, at the size at which keypoints are found.
 _MAX_ERROR = 1.5
 _MIN_SPREAD = 11.5  # A few matches closer together show one similar object, not the same picture.

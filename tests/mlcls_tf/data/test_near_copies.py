@@ -147,7 +147,7 @@ def test_a_chain_of_frames_is_one_family_unless_that_is_most_of_the_images():
 
 def test_weak_links_cannot_swallow_a_set(monkeypatch):
     chain = np.stack([np.arange(999), np.arange(1, 1000)], axis=1)
-    monkeypatch.setattr(near_copies, "links", lambda *_: (chain, np.full(999, 0.35)))
+    monkeypatch.setattr(near_copies, "links", lambda *_: (chain, np.full(999, 0.3)))
     assert np.bincount(by_pixels(np.zeros((1000, 1), np.uint8))).tolist() == [100] * 10
 
 
