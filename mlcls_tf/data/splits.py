@@ -1,7 +1,7 @@
 """Which images train the weights, and which fit the thresholds."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from tfrecords_tools.reading import Examples, Records
 from tfrecords_tools.records.states import PRESENT, UNKNOWN
 
 _MOST_FOR_FOLDS = 10_000
+_MOST_UNLABELLED = 6000  # More would cost time, and teach no more.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Plan:
         splits: The sum of splits that `examples` holds.
         split: The source's name for the validation rows, or None where we chose them.
         left_out: How many of that split's images are too like a training image to be used.
+        unlabelled: Images without labels, which the class names may tag for training.
     """
 
     examples: Examples
@@ -42,10 +44,18 @@ class Plan:
     splits: str = ""
     split: str | None = None
     left_out: int = 0
+    unlabelled: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+
+    def joined(self, parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """The results of each fold, as results for `validation`."""
+        order = np.argsort(np.concatenate(self.folds))
+        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
     @property
     def note(self) -> str:
         """Where the validation scores come from."""
+        if not len(self.train) and not self.split:
+            return "There are no labels, so the thresholds come from the class names."
         if self.folds:
             return (
                 f"For validation, each image is scored by one of {len(self.folds)} heads that did "
@@ -94,6 +104,8 @@ def plan_splits(
 
     examples = records.examples(train_split)
     rows = _with_labels(examples, np.arange(len(examples)), train_split)
+    if not len(rows):  # Nothing can be validated, but the report shows how these are tagged.
+        return Plan(examples, rows, _at_most(np.arange(len(examples))), splits=train_split)
     if folds is None:
         folds = 0 if len(rows) > _MOST_FOR_FOLDS else 5 if len(rows) < 300 else 3
     families, untouched = _relations(examples, cache_dir, seen)
@@ -108,6 +120,28 @@ def plan_splits(
             "or train without it."
         )
     return Plan(examples, np.setdiff1d(rows, held_out), held_out, splits=train_split)
+
+
+def with_unlabelled(plan: Plan, more: Examples | None, cache_dir: Path) -> Plan:
+    """The plan with its own unlabelled images and some `more`, which follow its examples.
+
+    Those related to a labelled validation image are left out, as its score must be held out.
+    """
+    examples = plan.examples
+    if more:
+        known = set(examples.digests)
+        more = more.subset(row for row, each in enumerate(more.digests) if each not in known)
+        joined = {name: [*values, *vars(more)[name]] for name, values in vars(examples).items()}
+        arrays = {name: np.array(joined[name]) for name in ("states", "sizes")}
+        examples = Examples(**(joined | arrays))
+    is_unlabelled = (examples.states == UNKNOWN).all(axis=1)
+    rows, judged = np.flatnonzero(is_unlabelled), plan.validation[~is_unlabelled[plan.validation]]
+    rows = _at_most(np.setdiff1d(rows, plan.validation) if len(judged) else rows)
+    if len(rows) and len(judged):
+        held_out, candidates = examples.subset(judged), examples.subset(rows)
+        seen = Seen().plus(held_out, near_copies.signatures(held_out, cache_dir))
+        rows = rows[~seen.related(candidates, near_copies.signatures(candidates, cache_dir))]
+    return dataclasses.replace(plan, examples=examples, unlabelled=rows)
 
 
 def default_eval_split(records: Records, trained: Collection[str] = ()) -> str:
@@ -127,6 +161,11 @@ def _relations(
 
 
 def _with_labels(examples: Examples, rows: np.ndarray, split: str) -> np.ndarray:
-    if not (examples.states[rows] == PRESENT).any():
+    labelled = rows[(examples.states[rows] != UNKNOWN).any(axis=1)]
+    if len(labelled) and not (examples.states[labelled] == PRESENT).any():
         raise UserError(f"No class is present in any image of {split}: there is nothing to learn.")
-    return rows[(examples.states[rows] != UNKNOWN).any(axis=1)]
+    return labelled
+
+
+def _at_most(rows: np.ndarray) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_UNLABELLED])

@@ -25,13 +25,13 @@ def cached_folder(repository: str) -> Path | None:
     return None
 
 
-def hub_folder(repository: str, flag: str) -> Path:
+def hub_folder(repository: str, flag: str | None) -> Path:
     """The local copy of a model, downloaded if need be, without any file that could hold code.
 
     Args:
         repository: Such as `facebook/dinov2-small`. One in the table of trunks is taken at the
             revision given there.
-        flag: The flag by which a user can give a local copy instead.
+        flag: The flag by which a user can give a local copy instead, if there is one.
     """
     try:
         if folder := cached_folder(repository):
@@ -49,13 +49,15 @@ def hub_folder(repository: str, flag: str) -> Path:
         ) from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         raise UserError(
-            f"Hugging Face has no public model named {repository}. Check the spelling of {flag}, "
-            "or log in with `hf auth login` if the model is private."
+            f"Hugging Face has no public model named {repository}."
+            + f" Check the spelling of {flag}, or log in with `hf auth login` if it is private."
+            * bool(flag)
         ) from error
     except Exception as error:  # The hub's other errors, and those of its HTTP client.
         raise UserError(
-            f"Cannot download {repository} from Hugging Face: {str(error).splitlines()[0]} "
-            f"Run this again to retry, or fetch it yourself and give its path as {flag}."
+            f"Cannot download {repository} from Hugging Face: {str(error).splitlines()[0]}"
+            + f" Run this again to retry, or fetch it yourself and give its path as {flag}."
+            * bool(flag)
         ) from error
 
 

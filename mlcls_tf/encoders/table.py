@@ -55,6 +55,8 @@ class Trunk:
         return self.neck == "tokens"
 
 
+NAMES_MODEL = "google/siglip2-base-patch16-224"  # It reads the class names.
+
 TRUNKS = {
     "dinov2": Trunk(
         "dinov2",
@@ -65,6 +67,12 @@ TRUNKS = {
         },
         model_types=("dinov2", "dinov2_with_registers"),
         keras_hub_classes=("DINOV2Backbone",),
+    ),
+    "siglip": Trunk(
+        "siglip",
+        image_size=224,
+        revisions={NAMES_MODEL: "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"},
+        model_types=("siglip",),
     ),
     "dilated_vgg16": Trunk(
         "dilated_vgg16",

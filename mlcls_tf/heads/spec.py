@@ -15,6 +15,7 @@ class HeadSpec:
         exclusive: The classes share a softmax (Eq. 8), where otherwise each has a sigmoid.
         annotator_width: The width of the LSTM and its embeddings; 0 for no annotator.
         max_labels: The longest list of labels that the annotator gives.
+        texts: How many texts the image is compared with, in a model that keeps its class names.
     """
 
     classes: int
@@ -24,3 +25,4 @@ class HeadSpec:
     exclusive: bool = False
     annotator_width: int = 0
     max_labels: int = 0
+    texts: int = 0

@@ -16,6 +16,7 @@ from tfrecords_tools.sources.options import SourceOptions
 
 _start = functools.partial(flag, group="Start here")
 _splits = functools.partial(flag, group="Which images train, and which are scored")
+_labels = functools.partial(flag, group="Few, incomplete and no labels")
 _trunk = functools.partial(flag, group="The trunk")
 _run = functools.partial(flag, group="Running the job")
 
@@ -44,6 +45,21 @@ class TrainConfig(Recipe, RunOptions):
 
     overwrite: bool = _start(
         False, "Train again after the data or flags changed. The last model is kept in previous/."
+    )
+
+    names: bool | None = _labels(
+        None,
+        "Let the class names help, through SigLIP2, a download of 1.5 GB. With --trunk they only "
+        "teach, and the model is that trunk alone. Default: where labels are few or incomplete, "
+        "unless --trunk is given.",
+    )
+    unlabelled: str | None = _labels(
+        None, "A folder of more photos to learn from, which the class names tag."
+    )
+    missing_labels: str = _labels(
+        "auto",
+        "Whether a tag that a photo was not given is absent, or unknown. auto works it out.",
+        choices=("auto", "absent", "unknown"),
     )
 
     train_split: str = _splits("train", "The split to train on, or a sum such as train+val.")
@@ -101,8 +117,28 @@ class TrainConfig(Recipe, RunOptions):
     def facts(self) -> table.Trunk:
         return table.trunk_named(self.trunk_name)
 
+    @property
+    def keeps_names(self) -> bool:
+        """Whether the model may hold the names: the flags ask for no particular network.
+
+        Like `allows_names`, this holds only before `for_images` has filled in the trunk.
+        """
+        is_own = self.trunk or self.epochs or self.annotator_epochs or self.class_loss == "softmax"
+        return not is_own
+
+    @property
+    def allows_names(self) -> bool:
+        return self.keeps_names if self.names is None else self.names
+
+    @property
+    def names_advice(self) -> str:
+        """How to turn on the names, for flags that do not allow them."""
+        return "Pass --names." if self.names is None else "Leave out --nonames."
+
     def for_images(self, images: int) -> Self:
         """With every default filled in, for a training split of so many images."""
+        if self.unlabelled and not self.allows_names:
+            raise UserError(f"The class names tag the photos of --unlabelled. {self.names_advice}")
         size = self.image_size or self.facts.image_size
         filled = dataclasses.replace(self, trunk=self.trunk_name, image_size=size)
         return filled.resolved(self.facts, images)

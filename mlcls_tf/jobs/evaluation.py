@@ -16,7 +16,7 @@ from mlcls_tf.data.split_names import VALIDATION, split_names
 from mlcls_tf.data.splits import default_eval_split
 from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.features import Features
-from mlcls_tf.heads.head import Head
+from mlcls_tf.heads.names import AnyHead, build_head
 from mlcls_tf.jobs.config import EvaluateConfig, model_path
 from mlcls_tf.jobs.matching import ClassMatch
 from mlcls_tf.metrics.missing_labels import caveat
@@ -162,7 +162,9 @@ class Evaluator:
         features = features.by(features.encoders, cached=False)
         if not heads:
             return Scorer(self.model.head, features).maps
-        head = Head(stored.head, self.model.encoders)
+        head = build_head(stored.head, self.model.encoders)
+        # A fold has its own trained head, and shares the rest.
+        heads = [weights.values_of(self.model.head.named_weights()) | each for each in heads]
         return functools.partial(
             _maps_by_fold, head, Scorer(head, features), heads, stored.history["fold"]
         )
@@ -195,7 +197,7 @@ class Evaluator:
 
 
 def _maps_by_fold(
-    head: Head,
+    head: AnyHead,
     scorer: Scorer,
     heads: list[dict[str, np.ndarray]],
     fold_of_row: np.ndarray,

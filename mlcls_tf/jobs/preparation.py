@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mlcls_tf.data.seen import Seen
 from mlcls_tf.data.split_names import VALIDATION, split_names
-from mlcls_tf.data.splits import Plan, default_eval_split, plan_splits
+from mlcls_tf.data.splits import Plan, default_eval_split, plan_splits, with_unlabelled
 from mlcls_tf.encoders import pretrained, weights
 from mlcls_tf.encoders.encoder import Encoder
 from mlcls_tf.jobs.config import TrainConfig
@@ -17,6 +17,7 @@ from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.precision import choose_runtime
 from tfrecords_tools.base.cli import path_of
 from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.conversion.job import unlabelled_records
 from tfrecords_tools.reading import Records
 
 
@@ -26,8 +27,10 @@ class Prepared:
 
     Attributes:
         config: Its flags, with every default filled in.
+        given: The same as the user gave them.
         records: Its data.
         plan: Which images train, and which are scored for validation.
+        taught_plan: The same with the unlabelled images, if the class names may tag them.
         eval_split: The split to score at the end.
         encoders: With their pretrained or inherited weights.
         trunk_digest: Of the pretrained weights. Empty for a trunk from scratch or a warm start.
@@ -37,8 +40,10 @@ class Prepared:
     """
 
     config: TrainConfig
+    given: TrainConfig
     records: Records
     plan: Plan
+    taught_plan: Plan
     eval_split: str
     encoders: list[Encoder]
     trunk_digest: str
@@ -49,10 +54,14 @@ class Prepared:
 
 def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Cluster) -> Prepared:
     """Fills in the defaults, splits the data and builds the encoders."""
-    trained = split_names(config.train_split)
+    given, trained = config, split_names(config.train_split)
     config = config.for_images(sum(records.splits.get(name, 0) for name in trained))
     parent, plan = _parent_and_plan(config, records, run)
-    census.check_learnable(records.classes, plan.examples.states[plan.train])
+    if len(plan.train):
+        census.check_learnable(records.classes, plan.examples.states[plan.train])
+    elif not given.allows_names:
+        raise UserError(f"Without labels, only the class names can teach. {given.names_advice}")
+    taught = _with_unlabelled(given, records, plan, cluster) if given.allows_names else plan
     eval_split = _eval_split(config, records)
 
     assert config.image_size, "The defaults are filled in."
@@ -73,7 +82,22 @@ def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Clus
     first.freeze_blocks(config.frozen_blocks)
     encoders = list(map(first.like, first.spec.at_sizes(config.second_size, config.flips)))
     seen = parent.seen if parent else Seen()
-    return Prepared(config, records, plan, eval_split, encoders, digest, parent, parent_model, seen)
+    data = records, plan, taught, eval_split
+    return Prepared(config, given, *data, encoders, digest, parent, parent_model, seen)
+
+
+def _with_unlabelled(config: TrainConfig, records: Records, plan: Plan, cluster: Cluster) -> Plan:
+    more = None
+    if config.unlabelled:
+        with cluster.chief_first():
+            photos = Records(unlabelled_records(config.unlabelled, records.classes))
+        # A test split is for judging the model, whichever source it is in.
+        splits = [name for name in photos.splits if name != "test"]
+        if not splits:
+            raise UserError(f"--unlabelled={config.unlabelled} has only a test split.")
+        more = photos.examples("+".join(splits))
+        cluster.require_same("unlabelled photos", more.fingerprint())
+    return with_unlabelled(plan, more, config.cache_path)
 
 
 def _parent_and_plan(
@@ -122,6 +146,11 @@ def _eval_split(config: TrainConfig, records: Records) -> str:
 
 def _check_same_trunk(parent: StoredModel, config: TrainConfig) -> None:
     first = parent.encoders[0]
+    if parent.head.texts and len(parent.encoders) == 1:
+        raise UserError(
+            "The model of --init_from is its class names alone, and has no trained weights to "
+            "start from. Train without it."
+        )
     given = {
         "trunk": first.name,
         "image_size": first.image_size,

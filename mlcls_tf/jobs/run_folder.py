@@ -23,7 +23,9 @@ from tfrecords_tools.base.errors import UserError
 _LOCAL = {field.name for field in dataclasses.fields(RunOptions)} | {"overwrite", "profile"}
 # Flags that no checkpoint depends on, or whose effect is compared instead, as the data's is.
 _FREE = _LOCAL | {"eval_split", "folds", "fusion", "precision", "checkpoint_seconds", "second_size"}
-_PATHS = ("trunk", "vgg_weights", "init_from")
+# These change a second head at most, whose checkpoints know what it was taught.
+_FREE |= {"names", "unlabelled", "missing_labels"}
+_PATHS = ("trunk", "vgg_weights", "init_from", "unlabelled")
 _MAY_GROW = ("head_epochs", "epochs", "annotator_epochs")
 _FLAGS_NAME, _SPLITS_NAME, _PREVIOUS_MARK = "resolved.flags", "splits.csv", ".previous"
 # What describes one model, and must not stay beside the next.
@@ -147,7 +149,10 @@ class RunFolder:
 
     def has_work(self) -> bool:
         """Whether anything has been trained here."""
-        return model_folder.holds_model(self.path) or any(self.checkpoints.glob("*/[!.]*.npz"))
+        return model_folder.holds_model(self.path) or self.has_checkpoints()
+
+    def has_checkpoints(self) -> bool:
+        return any(self.checkpoints.glob("*/[!.]*.npz"))
 
     def retire_results(self) -> None:
         """Makes way for a new model. A finished one is first copied, whole, to `previous/`."""

@@ -1,6 +1,7 @@
 """The main job: from a source to an evaluated, exported model."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import time
@@ -15,10 +16,11 @@ from mlcls_tf.jobs import run_folder
 from mlcls_tf.jobs.cache_contents import size_notice
 from mlcls_tf.jobs.config import TrainConfig, model_path
 from mlcls_tf.jobs.evaluation import Evaluator
+from mlcls_tf.jobs.names_choice import NamesChoice
 from mlcls_tf.jobs.preparation import Prepared, prepare
 from mlcls_tf.jobs.run_folder import RunFolder
 from mlcls_tf.metrics import census
-from mlcls_tf.metrics.decision import Decision, cross_fitted
+from mlcls_tf.metrics.decision import cross_fitted
 from mlcls_tf.metrics.measures import count, label_figures, mean_ap
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.metrics.results import describe
@@ -31,13 +33,15 @@ from mlcls_tf.runtime.failures import named_failures
 from mlcls_tf.runtime.progress import Progress
 from mlcls_tf.serving import saved_model
 from mlcls_tf.training import warm_start
-from mlcls_tf.training.fit import Fitted, fit
+from mlcls_tf.training.blending import Learnt
 from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.summaries import Log
+from mlcls_tf.training.teaching import learn
 from tfrecords_tools.base import files
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.reading import Records
+from tfrecords_tools.records.states import UNKNOWN
 
 _MEMORY_ADVICE = (
     "Free some and run this again, or pass --overwrite with a lower --batch_size or --image_size."
@@ -62,17 +66,17 @@ def train(config: TrainConfig, cluster: Cluster | None = None) -> dict[str, Any]
         seconds = {"convert": time.monotonic() - began}
         job = _Training(prepare(config, records, run, cluster), run, cluster, progress)
         job.begin()
-        fitted = job.fit()
-        stored, model = job.decide(fitted)
+        learnt = job.fit()
+        stored, model = job.decide(learnt)
         exporting = time.monotonic()
         if cluster.is_chief:
-            job.store(stored, model, fitted)
+            job.store(stored, model, learnt)
         cluster.wait()
         evaluating = time.monotonic()
         metrics = job.evaluate(stored, model)
         if cluster.is_chief:
             now = time.monotonic()
-            seconds |= fitted.seconds | {"export": evaluating - exporting}
+            seconds |= learnt.seconds | {"export": evaluating - exporting}
             seconds |= {"evaluate": now - evaluating, "this_command": now - began}
             job.finish(model, metrics, seconds)
         cluster.wait()
@@ -88,7 +92,7 @@ class _Training:
         self._ready, self._run, self._cluster, self._progress = ready, run, cluster, progress
         self._config, self._plan, self._classes = ready.config, ready.plan, ready.records.classes
         self._features = Features(
-            ready.encoders, ready.plan.examples, ready.config.cache_path, cluster
+            ready.encoders, ready.taught_plan.examples, ready.config.cache_path, cluster
         )
         self._devices, self._device_facts = devices.describe(cluster, ready.encoders[0].runtime)
 
@@ -100,18 +104,24 @@ class _Training:
         cluster.require_same("pretrained weights", ready.trunk_digest)
         cluster.require_same("flags", run_folder.flags_digest(self._config))
         if cluster.is_chief:  # Every worker has now read the folder as it was.
-            run.begin(self._config, identity, ready.parent, plan)
+            flags = self._config
+            if ready.given.keeps_names and ready.given.allows_names:
+                flags = dataclasses.replace(
+                    flags, trunk=None
+                )  # Naming it would turn the names off.
+            run.begin(flags, identity, ready.parent, plan)
         cluster.check_shared(run.identity_file)
         states = plan.examples.states
         say = self._progress.say
         say(census.describe_labels(self._classes, states[plan.train], states[plan.validation]))
-        say(f"Model: {run.path}\nTraining on {len(plan.train):,} images. {plan.note}")
+        images = f"{len(plan.train):,} images" if len(plan.train) else "the class names"
+        say(f"Model: {run.path}\nTraining on {images}. {plan.note}")
         say(self._devices)
         if ready.eval_split != VALIDATION:
-            images = sum(ready.records.splits[name] for name in split_names(ready.eval_split))
-            self._progress.expect(images * len(ready.encoders))
+            scored = sum(ready.records.splits[name] for name in split_names(ready.eval_split))
+            self._progress.expect(scored * len(ready.encoders))
 
-    def fit(self) -> Fitted:
+    def fit(self) -> Learnt:
         config, parent = self._config, self._ready.parent_model
         journal = Journal(
             self._run.checkpoints,
@@ -122,19 +132,40 @@ class _Training:
             config.profile,
         )
         start = functools.partial(warm_start.copy_head, parent, self._classes) if parent else None
-        return fit(self._features, self._plan, config, journal=journal, warm_start=start)
+        ready, plan = self._ready, self._ready.taught_plan
+        if len(plan.unlabelled):  # Each head's default length then follows from its own images.
+            config = dataclasses.replace(config, head_epochs=ready.given.head_epochs)
+        names, mode = (
+            NamesChoice(ready, self._run, self._features, self._progress),
+            config.missing_labels,
+        )
+        is_settled = ready.records.explicit_absence or config.class_loss == "softmax"
+        if mode == "auto" and (is_settled or names.predates_names):
+            mode = "absent"
+        learnt = learn(
+            self._features,
+            plan,
+            config,
+            names,
+            keep_names=ready.given.keeps_names,
+            missing_labels=mode,
+            journal=journal,
+            warm_start=start,
+        )
+        self._progress.say(learnt.describe_names(self._classes))
+        return learnt
 
-    def decide(self, fitted: Fitted) -> tuple[StoredModel, Model]:
-        """Fits the calibration and the thresholds on the held-out scores."""
+    def decide(self, learnt: Learnt) -> tuple[StoredModel, Model]:
+        """Chooses which logits to ship, and describes the model."""
         config, plan, parent = self._config, self._plan, self._ready.parent
-        states, logits = plan.examples.states[plan.validation], shippable_logits(fitted.held_out)
-        decisions = {name: Decision.fit(values, states) for name, values in logits.items()}
-        output, encoders = choose_output(logits, states, config.fusion), self._ready.encoders
+        states, logits = plan.examples.states[plan.validation], shippable_logits(learnt.held_out)
+        output = choose_output(logits, states, config.fusion)
+        encoders, decisions = learnt.encoders, learnt.decisions
         stored = StoredModel(
             self._run.path,
             self._classes,
             tuple(encoder.spec for encoder in encoders),
-            fitted.head.spec,
+            learnt.head.spec,
             decisions,
             output,
             frozen_trunk=not config.epochs and (parent is None or parent.frozen_trunk),
@@ -142,14 +173,14 @@ class _Training:
             records_dir=str(self._ready.records.path.resolve()),
             cache_dir=str(config.cache_path.resolve()),
         )
-        return stored, Model(self._classes, encoders, fitted.head, decisions[output], output)
+        return stored, Model(self._classes, encoders, learnt.head, decisions[output], output)
 
-    def store(self, stored: StoredModel, model: Model, fitted: Fitted) -> None:
+    def store(self, stored: StoredModel, model: Model, learnt: Learnt) -> None:
         """Writes the model, and exports it unless the export that is there still stands for it."""
         run = self._run
         if not stored.is_written(model):
             run.retire_results()
-        stored.write(model, self._history(fitted))
+        stored.write(model, self._history(learnt))
         files.remove(run.logs / "validation")
         with contextlib.closing(Log(run.logs / "validation")) as log:
             logits, states = stored.history[model.output], stored.history["states"]
@@ -178,6 +209,7 @@ class _Training:
             "evaluation": split,
             "features_computed": self._features.computed,
             "output": model.output,
+            "names": bool(model.head.spec.texts),
             **self._device_facts,
             "seconds": seconds,
         }
@@ -194,18 +226,22 @@ class _Training:
         self._progress.say("\n".join(["", describe(metrics), "", *lines]))
         self._progress.say(size_notice() or "")
 
-    def _history(self, fitted: Fitted) -> dict[str, np.ndarray]:
+    def _history(self, learnt: Learnt) -> dict[str, np.ndarray]:
         """What later commands need to know of the training; see `StoredModel.history`."""
         plan, parent = self._plan, self._ready.parent_seen
-        trained = plan.examples.subset(plan.train)
+        trained = self._features.examples.subset(learnt.trained)
         seen = parent.plus(trained, near_copies.signatures(trained, self._config.cache_path))
+        is_labelled = (plan.examples.states[plan.validation] != UNKNOWN).any()
         return {
-            **fitted.held_out,
+            **learnt.held_out,
             **seen.to_arrays(),
-            **fold_arrays(plan.validation, plan.folds, fitted.fold_weights),
+            **fold_arrays(plan.validation, plan.folds, learnt.fold_weights),
             "rows": plan.validation,
             "states": plan.examples.states[plan.validation],
-            "fitted": np.array([plan.examples.digests[row] for row in plan.validation], "S"),
+            "fitted": np.array(
+                [plan.examples.digests[row] for row in plan.validation if is_labelled], "S"
+            ),
+            **({} if learnt.chances is None else {"chances": learnt.chances}),
         }
 
     def _earlier_point(self, stored: StoredModel) -> OperatingPoint:

@@ -16,7 +16,7 @@ from mlcls_tf.data.seen import Seen
 from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.encoder import build_encoders
 from mlcls_tf.encoders.spec import EncoderSpec
-from mlcls_tf.heads.head import Head
+from mlcls_tf.heads.names import build_head
 from mlcls_tf.heads.spec import HeadSpec
 from mlcls_tf.metrics.decision import Decision
 from mlcls_tf.metrics.operating_point import OperatingPoint
@@ -129,7 +129,7 @@ class StoredModel:
         with _naming_damage(self.model_dir / NAME / _DESCRIPTION):
             fastest = choose_runtime("auto", self.encoders[0].facts.gains_from_16_bits)
             encoders = build_encoders(self.encoders, runtime or fastest)
-            head = Head(self.head, encoders)
+            head = build_head(self.head, encoders)
         model = Model(self.classes, encoders, head, self.decision(point), self.output)
         try:
             weights.assign(model.named_weights(), self._weights(model))

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.encoder import Encoder
-from mlcls_tf.heads.head import Head, Outputs
+from mlcls_tf.heads.head import Outputs
+from mlcls_tf.heads.names import AnyHead
 from mlcls_tf.metrics.decision import Decision
 
 # What every export gives. `Model.__call__` describes these, and the others that Python gets.
@@ -30,7 +31,7 @@ class Model:
 
     classes: tuple[str, ...]
     encoders: Sequence[Encoder]
-    head: Head
+    head: AnyHead
     decision: Decision
     output: str = "cnn"
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from mlcls_tf.data.inference import Inference, Tensors
 from mlcls_tf.encoders.features import Features
-from mlcls_tf.heads.head import Head
+from mlcls_tf.heads.names import AnyHead
 
 # What a pass of the head over one image's cached features costs, in `Progress`'s units.
 HEAD_PASS = 0.03
@@ -27,7 +27,7 @@ class Scorer:
         cost: What a pass costs an image, in `Progress`'s units.
     """
 
-    def __init__(self, head: Head, features: Features) -> None:
+    def __init__(self, head: AnyHead, features: Features) -> None:
         def outputs(batch: Tensors, annotate: bool = False) -> Tensors:
             return head(features.of(batch), annotate)
 

@@ -54,6 +54,10 @@ class Progress:
 
         return advance
 
+    def scaled(self, cost: float) -> "Progress":
+        """The same line, for work whose every unit is `cost` of this one's."""
+        return _Scaled(self, cost)
+
     def say(self, text: str) -> None:
         """Prints above the line."""
         if self._show and text:
@@ -65,3 +69,18 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+
+class _Scaled(Progress):
+    def __init__(self, whole: Progress, cost: float) -> None:
+        super().__init__()
+        self._whole, self._cost = whole, cost
+
+    def expect(self, work: float) -> None:
+        self._whole.expect(work * self._cost)
+
+    def task(self, label: str, cost: float = 1.0) -> Callable[[int], None]:
+        return self._whole.task(label, cost * self._cost)
+
+    def say(self, text: str) -> None:
+        self._whole.say(text)

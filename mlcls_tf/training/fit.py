@@ -1,7 +1,6 @@
 """Trains a head on features, and scores the validation images out of sample."""
 
 import dataclasses
-from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mlcls_tf.heads.spec import HeadSpec
 from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.recipe import Recipe
 from mlcls_tf.training.stages import Stages
+from mlcls_tf.training.warm_start import WarmStart
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.records.states import PRESENT
 
@@ -41,7 +41,7 @@ def fit(
     deadline: float | None = None,
     *,
     journal: Journal | None = None,
-    warm_start: Callable[[Head], None] | None = None,
+    warm_start: WarmStart | None = None,
 ) -> Fitted:
     """Trains a head for each of the plan's folds, and then one on all of its training rows.
 
@@ -64,7 +64,7 @@ def fit(
     variables = head.named_weights()
     first, parts, fold_weights = weights.values_of(variables), [], []
     for fold, held_out in enumerate(plan.folds, start=1):
-        rows = np.setdiff1d(plan.train, held_out)
+        rows = plan.train[~np.isin(plan.train, held_out)]
         stages.adapt(rows)
         stages.train(rows, held_out, fold)
         parts.append(stages.score(held_out))
@@ -76,8 +76,7 @@ def fit(
         warm_start(head)
     stages.train(plan.train, plan.validation[:0] if parts else plan.validation)
     if parts:
-        order = np.argsort(np.concatenate(plan.folds))
-        scores = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        scores = plan.joined(parts)
     else:
         scores = stages.score(plan.validation) if len(plan.validation) else {}
     return Fitted(head, scores, fold_weights, dict(stages.seconds))

@@ -107,6 +107,8 @@ class Stages:
     def train(self, rows: np.ndarray, held_out: np.ndarray, fold: int | None = None) -> None:
         """Trains on `rows` from the present weights, or restores what was trained before."""
         journal, recipe, lineage = self._journal, self._recipe, hashlib.sha256(rows.tobytes())
+        if journal.prefix:  # A run's identity covers the labels as given, and not mended ones.
+            lineage.update(self._plan.examples.states[rows].tobytes())
         if self._plan.chances is not None:
             lineage.update(np.nan_to_num(self._plan.chances[rows], nan=-1).round(2).tobytes())
         for stage, (loop, epochs, scorer) in self._stages.items():

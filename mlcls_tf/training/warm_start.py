@@ -1,10 +1,12 @@
 """Starts a model from another run's weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlcls_tf.heads.head import Head
 from mlcls_tf.model.model import Model
 from tfrecords_tools.sources.vocabulary import class_key
+
+WarmStart = Callable[[Head], None]
 
 
 def copy_head(parent: Model, classes: Sequence[str], head: Head) -> None:

@@ -1,0 +1,163 @@
+"""Joins a trained head and the class names into one model, and fits its decision."""
+
+import dataclasses
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from scipy.special import logit
+
+from mlcls_tf.data.splits import Plan
+from mlcls_tf.encoders import weights
+from mlcls_tf.encoders.encoder import Encoder
+from mlcls_tf.encoders.features import Features
+from mlcls_tf.heads.names import NO_CEILING, AnyHead, NamedHead
+from mlcls_tf.heads.spec import HeadSpec
+from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.metrics.histogram import positive_shares
+from mlcls_tf.metrics.wording import counted, listed
+from mlcls_tf.model.scorer import Scorer, shippable_logits
+from mlcls_tf.runtime.progress import Progress
+from mlcls_tf.training.fit import Fitted
+from mlcls_tf.training.names import SLOPE, Names
+from mlcls_tf.training.trust import Trust, fit_trust, is_worthwhile
+
+_TAUGHT_SHARE = 0.25  # The weight of a head that only the names have taught.
+_ENOUGH_EMPTY = 30  # From so many images without a tag, the labels show what those look like.
+_LEAST_SEEN = 0.6  # The names must see something in this share of a class's images to limit it.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Learnt:
+    """A model's parts.
+
+    Attributes:
+        encoders: Those of the features, or also or only SigLIP's.
+        head: Reads their features.
+        decisions: One for each kind of logits that the head gives.
+        held_out: As in `Fitted`, and so are `fold_weights` and `seconds`.
+        chances: Those of the validation rows, if tags are missing there.
+        trust: The weights of the blend, if labels fitted them. The head may have left the names out
+            even so, as no help.
+        trained: The rows that the weights have trained on.
+    """
+
+    encoders: Sequence[Encoder]
+    head: AnyHead
+    decisions: dict[str, Decision]
+    held_out: dict[str, np.ndarray]
+    fold_weights: list[dict[str, np.ndarray]]
+    chances: np.ndarray | None
+    trust: Trust | None = None
+    trained: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def describe_names(self, classes: Sequence[str]) -> str:
+        """What the labels showed of the names, or "" if there were none to judge."""
+        if self.trust is None:
+            return ""
+        if not isinstance(self.head, NamedHead):
+            return "The class names add nothing to these labels, so the model leaves them out."
+        ignored = list(compress(classes, self.trust.name == 0))
+        used = counted(len(classes) - len(ignored), "class name")
+        return f"The model uses {used} beside the labels." + (
+            f" These names do not help, and are ignored: {listed(ignored)}." if ignored else ""
+        )
+
+
+def finish(
+    features: Features,
+    plan: Plan,
+    fitted: Fitted | None,
+    names: Names | None,
+    chances: np.ndarray | None,
+    progress: Progress,
+) -> Learnt:
+    """The model of a head, of the names or of both. `chances` are those of the validation rows."""
+    states = plan.examples.states[plan.validation]
+    targets, trust = positive_shares(states, chances), None
+    head_logits = fitted.held_out["cnn"] if fitted else np.zeros(states.shape, np.float32)
+    if names and fitted and (targets > 0).any():
+        trust = fit_trust(head_logits, names.logits[plan.validation], targets)
+        names = (
+            names
+            if is_worthwhile(trust, head_logits, names.logits[plan.validation], states)
+            else None
+        )
+    if not names:
+        assert fitted, "Without the names there is a head."
+        logits = shippable_logits(fitted.held_out)
+        decisions = {name: Decision.fit(each, states, chances) for name, each in logits.items()}
+        parts = fitted.held_out, fitted.fold_weights, chances, trust
+        return Learnt(features.encoders, fitted.head, decisions, *parts)
+
+    blend = trust or _without_labels(states.shape[1], _TAUGHT_SHARE if fitted else 0)
+    decision = Decision.fit(
+        blend.apply(head_logits, names.logits[plan.validation]), states, chances
+    )
+    ceiling = _ceilings(plan, names, blend, decision)
+    encoders, head = _named_head(features, fitted, names)
+    head.blend.set_weights([blend.head, blend.name, blend.bias, ceiling])
+    fold_weights = fitted.fold_weights if fitted else []
+    held_out = _score(head, features.by(encoders), plan, fold_weights, progress)
+    return Learnt(encoders, head, {"cnn": decision}, held_out, fold_weights, chances, trust)
+
+
+def _without_labels(classes: int, head_share: float) -> Trust:
+    head, name = (np.full(classes, SLOPE * share) for share in (head_share, 1 - head_share))
+    return Trust(head, name, np.zeros(classes))
+
+
+def _ceilings(plan: Plan, names: Names, trust: Trust, decision: Decision) -> np.ndarray:
+    """Keeps each class under its threshold in a photo where the names see none of the classes.
+
+    Training images that all have a tag teach a head that some class is always there. A class is
+    left alone if its name is not trusted, or if the names see nothing in many of its own images.
+    """
+    rows = np.union1d(plan.train, plan.validation)
+    shares = positive_shares(plan.examples.states[rows], None)
+    present = shares == 1
+    seen = (present[names.see_something[rows]].sum(axis=0) + 1) / (present.sum(axis=0) + 1)
+    empty = np.sum((shares == 0).all(axis=1))
+    is_limited = trust.is_high & (seen >= _LEAST_SEEN) & (empty < _ENOUGH_EMPTY)
+    cuts = (logit(decision.thresholds.clip(1e-6, 0.5)) - decision.bias) / decision.slope
+    return np.where(is_limited, cuts, NO_CEILING)
+
+
+def _named_head(
+    features: Features, fitted: Fitted | None, names: Names
+) -> tuple[list[Encoder], NamedHead]:
+    size, (texts, classes) = names.encoder.spec.input_size, names.scores.rivals.shape
+    encoders = [
+        each.like(dataclasses.replace(each.spec, input_size=size))
+        for each in (features.encoders if fitted else [])
+    ] + [names.encoder]
+    spec = dataclasses.replace(fitted.head.spec if fitted else HeadSpec(classes), texts=texts)
+    with features.cluster.strategy.scope():
+        head = NamedHead(spec, encoders, fitted.head if fitted else None)
+    head.names.set_weights(names.scores.get_weights())
+    return encoders, head
+
+
+def _score(
+    head: NamedHead,
+    features: Features,
+    plan: Plan,
+    fold_weights: list[dict[str, np.ndarray]],
+    progress: Progress,
+) -> dict[str, np.ndarray]:
+    """The whole model's scores on the validation rows, each with the head that held it out."""
+    progress.expect(len(plan.validation) * len(features.encoders))
+    features.extract(plan.validation, progress)
+    scorer = Scorer(head, features)
+    if not fold_weights:
+        return scorer.scores(plan.validation)
+    variables = {
+        name: each for name, each in head.named_weights().items() if name in fold_weights[0]
+    }
+    final, parts = weights.values_of(variables), []
+    for rows, values in zip(plan.folds, fold_weights, strict=True):
+        weights.assign(variables, values)
+        parts.append(scorer.scores(rows))
+    weights.assign(variables, final)
+    return plan.joined(parts)

@@ -1,0 +1,127 @@
+"""From labels that may be few, incomplete or none to a model, with what the class names can add.
+
+A head is trained on the labels as given, and its held-out scores and the names show which tags are
+missing. If any are, or there are unlabelled images for the names to tag, a second head is trained
+on that lesson. The model is the last head, blended with the names if they may stay in it.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit
+
+from mlcls_tf.data.splits import Plan
+from mlcls_tf.encoders.features import Features
+from mlcls_tf.metrics.histogram import positive_shares
+from mlcls_tf.metrics.missing_labels import mended
+from mlcls_tf.training import blending
+from mlcls_tf.training.blending import Learnt
+from mlcls_tf.training.fit import Fitted, fit
+from mlcls_tf.training.journal import Journal
+from mlcls_tf.training.mending import Missing, find_missing
+from mlcls_tf.training.names import SLOPE, Names
+from mlcls_tf.training.recipe import Recipe
+from mlcls_tf.training.trust import fit_bias, fit_trust
+from mlcls_tf.training.warm_start import WarmStart
+
+# From fewer unlabelled images than this, a head learns nothing to add to the names.
+LEAST_UNLABELLED = 300
+_SHARPEN = 1.5  # A head learns best from targets that are a little surer than its teacher.
+_LABELLED_SHARE = 0.5  # Labelled images are repeated up to this many for each unlabelled one.
+
+
+def learn(
+    features: Features,
+    plan: Plan,
+    recipe: Recipe,
+    get_names: Callable[[bool], Names | None] = lambda _: None,
+    *,
+    keep_names: bool = True,
+    missing_labels: str = "auto",
+    journal: Journal | None = None,
+    warm_start: WarmStart | None = None,
+    deadline: float | None = None,
+) -> Learnt:
+    """Trains and calibrates a model. The arguments that `fit` has too mean the same.
+
+    Args:
+        get_names: Gives the names' scores on all the plan's rows, or None to go without. It is
+            asked first with False and, if it declined and tags then prove to be missing, with True.
+        keep_names: Whether the model may hold the names. Otherwise they only teach.
+        missing_labels: The value of --missing_labels.
+    """
+    journal, states = journal or Journal(), plan.examples.states
+    names, seconds = get_names(False), dict[str, float]()
+
+    def train(lesson: Plan, prefix: str) -> Fitted:
+        apart = dataclasses.replace(journal, prefix=journal.prefix + prefix)
+        fitted = fit(features, lesson, recipe, deadline, journal=apart, warm_start=warm_start)
+        seconds.update({name: seconds.get(name, 0) + each for name, each in fitted.seconds.items()})
+        return fitted
+
+    # A trunk trains in place, and so only once: on the names' lesson if there is one.
+    tunes_trunk = bool(recipe.resolved(features.encoders[0].spec.facts, 1).epochs)
+    fitted = train(plan, "") if len(plan.train) and not (names and tunes_trunk) else None
+    missing = find_missing(missing_labels, plan, *_evidence(plan, fitted, names))
+    if missing and not names and not tunes_trunk and (names := get_names(True)):
+        missing = find_missing(missing_labels, plan, *_evidence(plan, fitted, names))
+    journal.progress.say(missing.describe(states, journal.classes or _numbers(states)))
+
+    lesson = _mended(plan, missing)
+    if names and (len(plan.train) or not keep_names or len(plan.unlabelled) >= LEAST_UNLABELLED):
+        lesson = _with_unlabelled(lesson, _name_targets(plan, names, fitted, missing))
+    if fitted and (tunes_trunk or lesson is plan):
+        lesson = plan
+    elif len(lesson.train):
+        fitted = train(lesson, "taught_")
+        missing = missing.rescored(plan, *_evidence(plan, fitted, names))
+
+    kept, chances = names if keep_names else None, missing.of(plan.validation)
+    learnt = blending.finish(features, plan, fitted, kept, chances, journal.progress)
+    return dataclasses.replace(learnt, trained=np.unique(lesson.train), seconds=seconds)
+
+
+def _evidence(
+    plan: Plan, fitted: Fitted | None, names: Names | None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The head's held-out logits and the names', each [N, C] over all the plan's examples."""
+    head = None
+    if fitted and fitted.held_out:
+        head = np.full(plan.examples.states.shape, np.nan, np.float32)
+        head[plan.validation] = fitted.held_out["cnn"]
+    return head, names.logits if names else None
+
+
+def _mended(plan: Plan, missing: Missing) -> Plan:
+    if missing.of(plan.train) is None:
+        return plan
+    states = mended(plan.examples.states, missing.chances)
+    return dataclasses.replace(plan, examples=dataclasses.replace(plan.examples, states=states))
+
+
+def _name_targets(plan: Plan, names: Names, fitted: Fitted | None, missing: Missing) -> np.ndarray:
+    """Soft targets for the unlabelled rows, and NaN for a class that does not trust its name."""
+    odds, rows = SLOPE * names.logits[plan.unlabelled], plan.validation if fitted else plan.train
+    if len(rows) and len(odds):
+        targets = positive_shares(plan.examples.states[rows], missing.of(rows))
+        head = fitted.held_out["cnn"] if fitted else np.zeros_like(targets)
+        odds += fit_bias(SLOPE * names.logits[rows], targets)[0]
+        odds[:, ~fit_trust(head, names.logits[rows], targets).is_high] = np.nan
+    return expit(_SHARPEN * odds)
+
+
+def _with_unlabelled(plan: Plan, targets: np.ndarray) -> Plan:
+    if np.isnan(targets).all():
+        return plan
+    chances = np.full(plan.examples.states.shape, np.nan, np.float32)
+    chances[plan.unlabelled] = targets
+    # Some classes learn from the labelled images alone, which must not be drowned out.
+    repeats = math.ceil(_LABELLED_SHARE * len(targets) / max(len(plan.train), 1))
+    train = np.concatenate([np.tile(plan.train, repeats), plan.unlabelled])
+    return dataclasses.replace(plan, train=train, chances=chances)
+
+
+def _numbers(states: np.ndarray) -> tuple[str, ...]:
+    return tuple(f"class {column}" for column in range(states.shape[1]))
