@@ -1,4 +1,4 @@
-"""How large an input may be. Past these, a quick refusal beats running out of memory."""
+"""How large an input may be. Larger ones are refused before they can exhaust the memory."""
 
 import logging
 import stat

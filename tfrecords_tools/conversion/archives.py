@@ -1,4 +1,4 @@
-"""Unpacking tar and zip files that came from anywhere."""
+"""Unpacks tar and zip files, which may come from an untrusted source."""
 
 import io
 import lzma
@@ -61,7 +61,8 @@ def _unpack_tar(archive: Path, folder: Path) -> None:
             if member.size > _CHUNK:
                 _check_room(archive, folder, member.size)
             _write(content, _target(archive, folder, member.name))
-        # tarfile takes a cut or garbled header for the end, and stops short of a stream's checksum.
+        # tarfile mistakes a cut or garbled header for the end of the archive, and does not read
+        # as far as a compressed stream's checksum. So both are checked here.
         stream = tar.fileobj
         if isinstance(stream, io.BufferedReader):
             stream.seek(tar.offset)
@@ -73,7 +74,7 @@ def _unpack_tar(archive: Path, folder: Path) -> None:
 
 
 def _target(archive: Path, folder: Path, name: str) -> Path:
-    path = PureWindowsPath(name)  # Knows both kinds of slash, and drives.
+    path = PureWindowsPath(name)  # It understands both kinds of slash, and drive letters.
     if path.anchor or ".." in path.parts or not path.parts:
         raise UserError(f"{archive}: its member {name!r} would be written outside its folder.")
     return folder.joinpath(*path.parts)

@@ -1,4 +1,4 @@
-"""From a source's boxes to fractions of the upright image, with each repair counted."""
+"""Turns a source's boxes into fractions of the upright image, and counts each repair."""
 
 import math
 
@@ -33,7 +33,7 @@ def place_boxes(
 def _frame(
     image: AnnotatedImage, stored: StoredImage, where: str, findings: Findings
 ) -> int | None:
-    """The EXIF orientation that the boxes have yet to go through; None for a wrong size."""
+    """The EXIF orientation to apply to the boxes, or None if the stated size is wrong."""
     upright = stored.full_size
     unturned = upright[::-1] if stored.orientation >= 5 else upright
     if image.size not in (None, upright, unturned):

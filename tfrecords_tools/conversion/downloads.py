@@ -104,13 +104,13 @@ def _fetch(download: Download, target: Path) -> Path:
             failures.append(f"\n  {url}: {error}")
     raise UserError(
         f"Could not download {download.name}:{''.join(failures)}\n"
-        f"Run this again to go on from where it stopped, or get the file elsewhere and put it at "
+        f"Run this again to resume, or get the file elsewhere and put it at "
         f"{target}, or pass your own copy of the data as --source."
     )
 
 
 def _complete(url: str, partial: Path, download: Download) -> None:
-    """Makes `partial` the whole file, going on from an earlier attempt if that is sound."""
+    """Downloads the rest of `partial`, and starts again if the resumed file fails its checksum."""
     resumed = partial.exists()
     _transfer(url, partial)
     if not _matches(partial, download):

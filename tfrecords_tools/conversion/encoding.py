@@ -1,4 +1,4 @@
-"""From one annotated image to its record."""
+"""Turns one annotated image into its record."""
 
 import hashlib
 import re
@@ -19,7 +19,7 @@ _ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9A-Za-z]+(\.\w+)?")
 
 
 def to_record(image: AnnotatedImage, vocabulary: Vocabulary, findings: Findings) -> Record | None:
-    """The record of `image`, or None if it cannot be read. What is amiss goes to `findings`."""
+    """The record of `image`, or None if it cannot be read. Problems are added to `findings`."""
     file = image.image
     name = str(file) if isinstance(file, Path) else f"{image.split}/{image.source_id}"
     filename = file.name if isinstance(file, Path) else PurePosixPath(image.source_id).name
@@ -48,7 +48,7 @@ def to_record(image: AnnotatedImage, vocabulary: Vocabulary, findings: Findings)
 
 
 def class_states(image: AnnotatedImage, vocabulary: Vocabulary) -> np.ndarray:
-    """int8 [C]. One plain instance makes a class present, whatever else is said of it."""
+    """int8 [C]. A tag, or a box that is not difficult, always makes its class present."""
     states = np.full(len(vocabulary.classes), ABSENT if image.labelled else UNKNOWN, np.int8)
     for name in image.absent:
         states[vocabulary.index[name]] = ABSENT

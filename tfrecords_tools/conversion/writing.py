@@ -1,4 +1,4 @@
-"""From a dataset to shards, on every core and in flat memory."""
+"""Writes a dataset's shards, using every core and a bounded amount of memory."""
 
 import collections
 import concurrent.futures
@@ -23,7 +23,7 @@ from tfrecords_tools.sources.vocabulary import Vocabulary
 
 SHARD_BYTES = 128 << 20
 _BUFFER_BYTES = 2 << 20
-_BATCH = 8  # Images a task: enough to hide the cost of handing it to a thread.
+_BATCH = 8  # Images in each task: enough to hide the cost of handing it to a thread.
 _MAX_THREADS = 8
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 
@@ -43,7 +43,7 @@ def write_shards(
     total = len(dataset.images) if isinstance(dataset.images, Sized) else None
     progress = tqdm.tqdm(desc="Converting", total=total, unit=" images", disable=None, leave=False)
     images = dataset.images
-    if findings.problems:  # The reader has named the files that it could not find.
+    if findings.problems:  # The reader has already reported the missing files.
         images = (each for each in images if not _is_missing(each))
     with progress, contextlib.ExitStack() as open_files:
         for batch, found in _encode_all(images, vocabulary):
@@ -70,7 +70,7 @@ def write_shards(
 
 
 class _SplitWriter:
-    """Fills one shard after another. Their names hold their count, so they are named last."""
+    """Fills shards in turn. Their names include the number of shards, so `finish` names them."""
 
     def __init__(self, folder: Path, split: str) -> None:
         self._folder, self._split = folder, split
@@ -102,7 +102,7 @@ class _SplitWriter:
 
 
 def _is_missing(image: AnnotatedImage) -> bool:
-    # Unlike Path.exists, this answers for a name that no file could have.
+    # Unlike Path.exists, this does not raise for a name that is too long.
     return isinstance(image.image, Path) and not os.path.lexists(image.image)
 
 
@@ -111,8 +111,8 @@ def _encode_all(
 ) -> Iterator[tuple[list[_Encoded], Findings]]:
     """Yields batches in the source's order.
 
-    Threads, because codecs and hashes release the interpreter's lock, and because forking is
-    unsafe once TensorFlow is loaded.
+    It uses threads, because codecs and hashes release the GIL, and because forking is unsafe once
+    TensorFlow is loaded.
     """
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     remaining = iter(images)
@@ -142,7 +142,7 @@ def _encode(
 
 
 def _split_name(image: AnnotatedImage, findings: Findings) -> str:
-    """A name that is safe in a file's name and in a sum, and that tensorflow-datasets accepts."""
+    """A split name that works in a file name, in `train+val` and in tensorflow-datasets."""
     given = canonical_split(image.split)
     name = re.sub(r"[^\w-]", "_", given)[:60]
     if name in ("", "all"):

@@ -143,7 +143,7 @@ def _orientation(picture: Image.Image) -> int:
 
 def _decode(picture: Image.Image, scale: float) -> tuple[Image.Image, tuple[int, int], int]:
     """The upright RGB picture at `scale`, its size at scale 1, and the file's orientation."""
-    # The TIFF and HEIF decoders turn the picture themselves.
+    # Pillow's TIFF and HEIF decoders apply the orientation themselves.
     applied = getattr(picture, "tag_v2", {}).get(ExifTags.Base.Orientation)
     applied = applied or picture.info.get("original_orientation")
     width, height = picture.size

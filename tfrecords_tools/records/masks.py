@@ -5,7 +5,7 @@ import struct
 import numpy as np
 from isal import isal_zlib
 
-# Corners are float32 fractions, so one on a pixel's centre may land a hair to either side of it.
+# Corners are float32 fractions, so one on a pixel's centre may be rounded to either side of it.
 _TIE = 1e-3
 
 
@@ -14,9 +14,9 @@ def rasterize(corners: np.ndarray, height: int, width: int) -> np.ndarray:
 
     Args:
         corners: float [K, 4]: xmin, ymin, xmax, ymax as fractions. A box that covers no centre
-            gets the pixel at its own, so that it never vanishes.
-        height: Of the mask.
-        width: Of the mask.
+            gets the pixel under its own centre, so that it never vanishes.
+        height: The mask's height in pixels.
+        width: The mask's width in pixels.
     """
     mask = np.zeros((height, width), np.uint8)
     edges = pixel_edges(corners[:, :2], corners[:, 2:], np.array([width, height]))
@@ -36,7 +36,11 @@ def encode_masks(boxes: np.ndarray, height: int, width: int) -> dict[int, bytes]
 
 
 def _to_png(mask: np.ndarray) -> bytes:
-    """Pillow tries every filter on every row, which takes a third of a whole conversion."""
+    """An 8-bit grey PNG.
+
+    Pillow, libpng and OpenCV all take four times as long or more, which makes converting a source
+    with boxes take about 50% longer. The gain comes from ISA-L's deflate, which they do not use.
+    """
     height, width = mask.shape
     rows = np.empty((height, 1 + width), np.uint8)
     rows[:, 0] = 2  # The filter that stores a row's difference from the one above.

@@ -29,7 +29,7 @@ def damaged(path: Path, cause: str) -> UserError:
 
 
 class Shard:
-    """One file, for any number of threads. It stays open, so it outlives a new conversion."""
+    """One file that threads can share. It stays open, so it can be read even once replaced."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
