@@ -16,7 +16,7 @@ from mlcls_tf.heads.spec import HeadSpec
 # A photo is likelier to show one of the user's classes than a given word of the background.
 _BACKGROUND_DISCOUNT = 4.0
 # Where no class scores this much against the background, the photo shows none of them.
-SOMETHING = -2.0
+SOMETHING = -1.8
 NO_CEILING = 1e4
 # A ceiling lifts quickly above `SOMETHING`. Below, it sinks slowly, to keep the ranking of scores.
 _LIFT, _SINK = 8.0, 0.5

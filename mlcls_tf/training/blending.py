@@ -117,7 +117,7 @@ def _ceilings(plan: Plan, names: Names, trust: Trust, decision: Decision) -> np.
     rows = np.union1d(plan.train, plan.validation)
     shares = positive_shares(plan.examples.states[rows], None)
     present = shares == 1
-    seen = (present[names.see_something[rows]].sum(axis=0) + 1) / (present.sum(axis=0) + 1)
+    seen = (present[names.see_something[rows]].sum(axis=0) + 2) / (present.sum(axis=0) + 2)
     empty = np.sum((shares == 0).all(axis=1))
     is_limited = trust.is_high & (seen >= _LEAST_SEEN) & (empty < _ENOUGH_EMPTY)
     cuts = (logit(decision.thresholds.clip(1e-6, 0.5)) - decision.bias) / decision.slope

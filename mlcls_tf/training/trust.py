@@ -20,6 +20,7 @@ _HEAD, _NAME = (
 )
 _BIAS_SPREAD = 1.5  # The prior deviation of a class's bias, in logits.
 _PRIOR_CLASSES = 3  # The first guess at the shared prior counts for as much as this many classes.
+_LEAST_POSITIVES = 1.5
 _HIGH = 0.5
 _LEAST_SHARE, _LEAST_GAIN = 0.2, 0.01
 _MOST_CELLS = 200_000  # More labels than this change nothing but the time.
@@ -56,6 +57,9 @@ def fit_trust(head: np.ndarray, names: np.ndarray, targets: np.ndarray) -> Trust
     head, names, targets = head[rows], names[rows], targets[rows]
     fits = [fit_bias(a * head + b * names, targets) for a, b in zip(_HEAD, _NAME, strict=True)]
     biases, evidence = (np.array(each) for each in zip(*fits, strict=True))
+
+    # The head that scored a class's only positive had seen none, so that score is no evidence.
+    evidence[:, np.nansum(targets, axis=0) < _LEAST_POSITIVES] = 0
 
     prior = guess = _first_guess()
     for _ in range(20):
