@@ -72,7 +72,7 @@ def model():
 def test_a_ceiling_holds_only_where_the_names_see_nothing(model):
     head = NamedHead(model.head.spec, model.encoders[1:])
     weights.assign(head.named_weights(), weights.values_of(model.head.named_weights()))
-    head.blend.set_weights([np.zeros(5), np.zeros(5), np.full(5, 3), [NO_CEILING, 0, 0, 0, 0]])
+    head.blend.set_weights([np.zeros(5), np.zeros(5), np.full(5, 3), NO_CEILING * np.eye(5)[0]])
     # One image is all the first class, and the other all one word of the background.
     windows = np.repeat(head.names.texts.numpy().T[[0, 100], None], 59, axis=1)
     something, nothing = head([windows])["cnn"].numpy()
