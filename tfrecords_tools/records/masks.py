@@ -39,7 +39,7 @@ def _to_png(mask: np.ndarray) -> bytes:
     """An 8-bit grey PNG.
 
     Pillow, libpng and OpenCV all take four times as long or more, which makes converting a source
-    with boxes take about 50% longer. The gain comes from ISA-L's deflate, which they do not use.
+    with boxes take about 50% longer.
     """
     height, width = mask.shape
     rows = np.empty((height, 1 + width), np.uint8)
