@@ -106,6 +106,11 @@ class TrainConfig(Recipe, RunOptions):
         check_ranges(self, _RANGES)
         self._check_trunk()
         self._check_stages()
+        if self.missing_labels == "unknown" and self.class_loss == "softmax":
+            raise UserError(
+                "--missing_labels=unknown contradicts --class_loss=softmax, which takes the "
+                "classes to be exclusive. Leave one of them out."
+            )
         if "test" in split_names(self.val_split):
             raise UserError("--val_split=test is refused: nothing may be fitted on a test split.")
 

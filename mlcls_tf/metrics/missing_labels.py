@@ -24,6 +24,7 @@ _ENOUGH = ((0.03, 5.0), (0.06, 2.5))
 # labels speak against it.
 _ENOUGH_WITH_NAMES = (*_ENOUGH, (0.1, -4.0))
 _TWIN_OVERLAP = 0.5
+_MORE_TAGS = 1.1
 _HEAD_CAN_TELL = 1000  # With so many photos, a head finds missing tags without the names.
 _NO_SIGN = (
     "Each photo has one tag, and there is no clear sign that any shows a second class, so the "
@@ -58,9 +59,10 @@ class Finding:
         Returns:
             float32 [N, C], NaN where the state stands. None if no tags are missing.
         """
-        if not self or not (states == PRESENT).any():
+        evidence = [each for each in logits if each is not None]
+        if not (self and evidence and (states == PRESENT).any()):
             return None
-        rest, evidence = without(states, self.gaps), [each for each in logits if each is not None]
+        rest = without(states, self.gaps)
         model = Tagging.fit(rest, evidence, complete=not self.anywhere)
         chances = np.full(states.shape, np.nan, np.float32)
         if self.anywhere:
@@ -70,9 +72,13 @@ class Finding:
         return chances
 
     def describe(
-        self, states: np.ndarray, chances: np.ndarray | None, classes: Sequence[str]
+        self,
+        states: np.ndarray,
+        chances: np.ndarray | None,
+        classes: Sequence[str],
+        effect: str = "",
     ) -> str:
-        """What was found and what is done about it, given the result of `chances`. May be ""."""
+        """What was found, given the result of `chances`, and then its `effect`. May be ""."""
         if chances is None:
             return _NO_SIGN if self.mode == "auto" and has_one_tag_each(states) else ""
         sentences = []
@@ -96,10 +102,10 @@ class Finding:
             f"{missing.sum():,.0f} are estimated to be missing"
             + (f", most often {listed(most)}." if most else ".")
         )
-        sentences.append("Training, calibration and thresholds allow for that.")
+        sentences.append(effect)
         if self.mode == "auto":
             sentences.append("If your labels are complete, pass --missing_labels=absent.")
-        return " ".join(sentences)
+        return " ".join(filter(None, sentences))
 
 
 def caveat(states: np.ndarray, tags_are_missing: bool) -> str:
@@ -123,6 +129,19 @@ def has_one_tag_each(states: np.ndarray) -> bool:
     return states.shape[1] > 1 and (states == PRESENT).sum(axis=1).max(initial=0) == 1
 
 
+def has_more_tags(states: np.ndarray, others: np.ndarray) -> bool:
+    """Whether photos have clearly more tags than `others`: in all, or where those have a gap."""
+    if not (len(states) and len(others)):
+        return False
+    columns = [gap.column for gap in suspicious_gaps(others)]
+    more, fewer = (
+        np.column_stack([(each == PRESENT).sum(axis=1), each[:, columns] == PRESENT])
+        for each in (states, others)
+    )
+    error = np.sqrt(more.var(axis=0) / len(more) + fewer.var(axis=0) / len(fewer))
+    return bool((more.mean(axis=0) > _MORE_TAGS * fewer.mean(axis=0) + 2 * error).any())
+
+
 def needs_names(states: np.ndarray) -> bool:
     """Whether the labels look incomplete, but are too few for a head alone to settle that."""
     return len(states) < _HEAD_CAN_TELL and (
@@ -131,11 +150,7 @@ def needs_names(states: np.ndarray) -> bool:
 
 
 def diagnose(
-    mode: str,
-    states: np.ndarray,
-    head: np.ndarray | None,
-    names: np.ndarray | None = None,
-    splits: np.ndarray | None = None,
+    mode: str, states: np.ndarray, head: np.ndarray | None, names: np.ndarray | None = None
 ) -> Finding:
     """Decides whether tags are missing. In doubt, they are not.
 
@@ -144,7 +159,6 @@ def diagnose(
         states: [N, C], in the source's order.
         head: [N, C], a head's logits on photos that it did not train on.
         names: [N, C], the class names' logits.
-        splits: [N], equal for the rows of one split. By default all rows are.
     """
     evidence = [each for each in (head, names) if each is not None]
     if mode == "absent" or not (
@@ -152,8 +166,8 @@ def diagnose(
     ):
         return Finding()
     if mode == "unknown":
-        return Finding(True, tuple(suspicious_gaps(states, splits)), mode)
-    gaps = tuple(late_tags(states, evidence, splits))
+        return Finding(True, tuple(suspicious_gaps(states)), mode)
+    gaps = tuple(late_tags(states, evidence))
     rest = without(states, gaps)
     anywhere = _lacks_tags(rest, evidence, _ENOUGH if names is None else _ENOUGH_WITH_NAMES)
     if not anywhere and names is not None and head is not None:

@@ -9,12 +9,13 @@ from mlcls_tf.metrics.missing_labels_model import Tagging
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 _LEAST_EXPECTED = 8  # Chance gives a run without so many expected tags once in 3,000 times.
-_LEAST_LIKENESS = 0.5
+_LEAST_LIKENESS = 0.5  # The share of the early photos' other tags that the later photos match.
+# The scores must see the class in so many early photos, and in this share of those expected.
 _LEAST_SEEN, _LEAST_SEEN_SHARE = 3, 0.5
 
 
 class Gap(NamedTuple):
-    """The photos of a split before a tag's first use.
+    """The photos before a tag's first use.
 
     Attributes:
         column: The class.
@@ -27,42 +28,33 @@ class Gap(NamedTuple):
     expected: float
 
 
-def suspicious_gaps(states: np.ndarray, splits: np.ndarray | None = None) -> list[Gap]:
+def suspicious_gaps(states: np.ndarray) -> list[Gap]:
     """The gaps that are too long for chance, judged by the labels alone.
 
     A source that is sorted by class has long gaps too, but its early photos differ from the later
-    ones in their other tags.
-
-    Args:
-        states: [N, C], in the source's order.
-        splits: [N], equal for the rows of one split. By default all rows are.
+    ones in their other tags. The states [N, C] are in the source's order.
     """
-    splits = np.zeros(len(states)) if splits is None else splits
-    gaps = []
-    for split in np.unique(splits):
-        rows = np.flatnonzero(splits == split)
-        tagged = states[rows] == PRESENT
-        totals = tagged.sum(axis=0)
-        for column, first in enumerate(tagged.argmax(axis=0)):
-            early = rows[:first][states[rows[:first], column] == ABSENT]
-            expected = len(early) * totals[column] / (len(rows) - first)
-            if expected < _LEAST_EXPECTED:
-                continue
-            before = tagged[:first].sum(axis=0)
-            shared = np.minimum(before / first, (totals - before) / (len(rows) - first))
-            if shared.sum() > _LEAST_LIKENESS * before.sum() / first:
-                gaps.append(Gap(column, early, float(expected)))
+    tagged, gaps = states == PRESENT, []
+    totals = tagged.sum(axis=0)
+    for column in np.flatnonzero(totals):
+        first = tagged[:, column].argmax()
+        early, later = np.flatnonzero(states[:first, column] == ABSENT), len(states) - first
+        expected = len(early) * totals[column] / later
+        if expected < _LEAST_EXPECTED:
+            continue
+        before = tagged[:first].sum(axis=0)
+        shared = np.minimum(before / first, (totals - before) / later)
+        if shared.sum() > _LEAST_LIKENESS * before.sum() / first:
+            gaps.append(Gap(int(column), early, float(expected)))
     return gaps
 
 
-def late_tags(
-    states: np.ndarray, logits: Sequence[np.ndarray], splits: np.ndarray | None = None
-) -> list[Gap]:
+def late_tags(states: np.ndarray, logits: Sequence[np.ndarray]) -> list[Gap]:
     """The suspicious gaps in which the photos do show the class.
 
     That rules out a class that really is new, with complete labels.
     """
-    if not (gaps := suspicious_gaps(states, splits)):
+    if not (gaps := suspicious_gaps(states)):
         return []
     shown = Tagging.fit(without(states, gaps), logits, complete=True).shown > 0
     return [

@@ -20,7 +20,7 @@ from mlcls_tf.training import blending
 from mlcls_tf.training.blending import Learnt
 from mlcls_tf.training.fit import Fitted, fit
 from mlcls_tf.training.journal import Journal
-from mlcls_tf.training.mending import Missing, find_missing
+from mlcls_tf.training.mending import Missing
 from mlcls_tf.training.names import SLOPE, Names
 from mlcls_tf.training.recipe import Recipe
 from mlcls_tf.training.trust import fit_bias, fit_trust
@@ -55,19 +55,35 @@ def learn(
     journal, states = journal or Journal(), plan.examples.states
     names, seconds = get_names(False), dict[str, float]()
 
-    def train(lesson: Plan, prefix: str) -> Fitted:
+    def train(lesson: Plan, prefix: str, is_check: bool = False) -> Fitted:
         apart = dataclasses.replace(journal, prefix=journal.prefix + prefix)
-        fitted = fit(features, lesson, recipe, deadline, journal=apart, warm_start=warm_start)
+        how = dataclasses.replace(recipe, epochs=0, annotator_epochs=0) if is_check else recipe
+        start = None if is_check else warm_start
+        fitted = fit(features, lesson, how, deadline, journal=apart, warm_start=start)
         seconds.update({name: seconds.get(name, 0) + each for name, each in fitted.seconds.items()})
         return fitted
 
-    # A trunk trains in place, and so only once: on the names' lesson if there is one.
-    tunes_trunk = bool(recipe.resolved(features.encoders[0].spec.facts, 1).epochs)
-    fitted = train(plan, "") if len(plan.train) and not (names and tunes_trunk) else None
-    missing = find_missing(missing_labels, plan, *_evidence(plan, fitted, names))
-    if missing and not names and not tunes_trunk and (names := get_names(True)):
-        missing = find_missing(missing_labels, plan, *_evidence(plan, fitted, names))
-    journal.progress.say(missing.describe(states, journal.classes or _numbers(states)))
+    def check_if_suspected() -> None:
+        if resolved.head_epochs and len(plan.train) and missing.is_suspected(tunes_trunk):
+            journal.progress.say("Checking the training images for missing tags.")
+            missing.check(lambda part, prefix: train(part, prefix, is_check=True))
+            missing.judge(None, names)
+
+    resolved = recipe.resolved(features.encoders[0].spec.facts, 1)
+    missing, tunes_trunk = Missing(missing_labels, plan), bool(resolved.epochs)
+    # A trunk trains in place, and so only once: on the better lesson if there is one.
+    if tunes_trunk:
+        missing.judge(None, names)
+        check_if_suspected()
+    is_first_needed = len(plan.train) and not (tunes_trunk and (names or missing))
+    fitted = train(plan, "") if is_first_needed else None
+    missing.judge(fitted, names)
+    if not tunes_trunk:
+        if missing and not names and (names := get_names(True)):
+            missing.judge(fitted, names)
+        check_if_suspected()
+    classes, was_missing = journal.classes or _numbers(states), bool(missing)
+    journal.progress.say(missing.describe(classes))
 
     lesson = _mended(plan, missing)
     if names and (len(plan.train) or not keep_names or len(plan.unlabelled) >= LEAST_UNLABELLED):
@@ -76,22 +92,14 @@ def learn(
         lesson = plan
     elif len(lesson.train):
         fitted = train(lesson, "taught_")
-        missing = missing.rescored(plan, *_evidence(plan, fitted, names))
+        if missing or tunes_trunk:
+            missing.judge(fitted, names)
+        if missing and not was_missing:
+            journal.progress.say(missing.describe(classes))
 
     kept, chances = names if keep_names else None, missing.of(plan.validation)
     learnt = blending.finish(features, plan, fitted, kept, chances, journal.progress)
     return dataclasses.replace(learnt, trained=np.unique(lesson.train), seconds=seconds)
-
-
-def _evidence(
-    plan: Plan, fitted: Fitted | None, names: Names | None
-) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The head's held-out logits and the names', each [N, C] over all the plan's examples."""
-    head = None
-    if fitted and fitted.held_out:
-        head = np.full(plan.examples.states.shape, np.nan, np.float32)
-        head[plan.validation] = fitted.held_out["cnn"]
-    return head, names.logits if names else None
 
 
 def _mended(plan: Plan, missing: Missing) -> Plan:

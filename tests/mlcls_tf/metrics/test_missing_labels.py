@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from mlcls_tf.metrics.decision import Decision
-from mlcls_tf.metrics.missing_labels import caveat, diagnose, mended, needs_names
+from mlcls_tf.metrics.missing_labels import caveat, diagnose, has_more_tags, mended, needs_names
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 CLASSES = list("abcdef")
@@ -124,13 +124,19 @@ def test_a_new_class_and_a_sorted_source_are_not_tags_added_later():
     assert not diagnose("auto", folders, head).gaps
 
 
-def test_each_split_has_its_own_gap():
-    truth = np.concatenate([photos(800), photos(800, seed=7)])
-    splits = np.arange(len(truth)) >= len(photos(800))
-    states = np.concatenate([added_later(truth[~splits]), added_later(truth[splits])])
-    finding = diagnose("auto", states, scored(truth), splits=splits)
-    assert [(gap.column, gap.rows[0]) for gap in finding.gaps] == [(2, 0), (2, splits.argmax())]
-    assert np.isnan(np.delete(finding.chances(states, scored(truth)), 2, axis=1)).all()
+def test_only_the_gap_of_a_tag_added_later_is_in_doubt():
+    truth = photos(800)
+    states, head = added_later(truth), scored(truth)
+    rows, columns = np.nonzero(diagnose("auto", states, head).chances(states, head) >= 0)
+    assert set(columns) == {2}
+    assert rows.tolist() == list(range(states[:, 2].argmax()))
+
+
+def test_tells_photos_that_were_tagged_with_more_care():
+    truth, careful = photos(800), photos(800, seed=7)
+    for spoil in (one_tag, forgetful, added_later):
+        assert has_more_tags(careful, spoil(truth))
+        assert not has_more_tags(spoil(careful), spoil(truth))
 
 
 def test_mended_states_add_sure_tags_and_leave_out_doubtful_ones():

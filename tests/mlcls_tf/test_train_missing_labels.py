@@ -1,0 +1,122 @@
+"""Training on coloured squares of which some tags are missing."""
+
+import csv
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mlcls_tf
+from mlcls_tf.jobs.config import EvaluateConfig, TrainConfig
+from mlcls_tf.jobs.evaluation import evaluate
+from mlcls_tf.jobs.training import train
+from tfrecords_tools.base.errors import UserError
+
+pytestmark = pytest.mark.usefixtures("no_monitor")
+CLASSES = np.array(["red", "green", "blue"])
+SHOWN = np.random.default_rng(0).random((420, 3)) < 0.35
+SHOWN = SHOWN[SHOWN.any(axis=1)][:300]
+LUCK = np.random.default_rng(1).random(SHOWN.shape) * SHOWN
+FORGETFUL, ONE_TAG = LUCK > 0.4, LUCK.max(axis=1, keepdims=True) == LUCK
+IS_VAL = np.arange(len(SHOWN)) >= 220
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """Grey noise, with a square for each class that is shown."""
+    folder, rng = tmp_path_factory.mktemp("squares"), np.random.default_rng(0)
+    for row, shown in enumerate(SHOWN):
+        pixels = np.repeat(rng.integers(90, 160, (32, 32, 1), np.uint8), 3, axis=2)
+        for column in np.flatnonzero(shown):
+            pixels[8 * column : 8 * column + 8, :16] = 255 * np.eye(3)[column]
+        Image.fromarray(pixels).save(folder / f"{row}.png")
+    return [str(folder / f"{row}.png") for row in range(len(SHOWN))]
+
+
+@pytest.fixture
+def config_for(photos, tiny_preset, tmp_path, monkeypatch):
+    monkeypatch.setattr("mlcls_tf.serving.saved_model.write", lambda *_: None)
+
+    def make(tags, has_val=False, as_columns=False, **flags):
+        rows = [["image", "split", *(CLASSES if as_columns else ["labels"])]]
+        for photo, own, is_val in zip(photos, tags, IS_VAL & has_val, strict=True):
+            cells = own.astype(int) if as_columns else [";".join(CLASSES[own])]
+            rows.append([photo, "val" if is_val else "train", *cells])
+        with (tmp_path / "labels.csv").open("w", newline="") as file:
+            csv.writer(file).writerows(rows)
+        config = TrainConfig(
+            source=str(tmp_path / "labels.csv"),
+            model_dir=str(tmp_path / "model"),
+            trunk=str(tiny_preset),
+            image_size=32,
+            head_epochs=8,
+            head_learning_rate=0.003,
+            precision="float32",
+        )
+        return dataclasses.replace(config, **flags)
+
+    return make
+
+
+def share_found(config, photos):
+    """The share of the photos with several classes that get just those, each with a high score."""
+    rows = np.flatnonzero(SHOWN.sum(axis=1) > 1)
+    found = mlcls_tf.load(config.model_dir).predict_many([photos[row] for row in rows])
+    return np.mean(
+        [
+            set(each.labels) == set(own) and min(each.scores[name] for name in own) > 0.7
+            for each, own in zip(found, (CLASSES[SHOWN[row]] for row in rows), strict=True)
+        ]
+    )
+
+
+def test_one_tag_a_photo_is_found_mended_and_listed(config_for, photos, capsys):
+    config = config_for(ONE_TAG, folds=2)
+    metrics = train(config)
+    said = capsys.readouterr().out
+    assert "Each photo has one tag, but many show more" in said
+    assert "score the labels as given" in said
+    assert sum(row["positives"] for row in metrics["per_class"].values()) == len(SHOWN)
+    assert share_found(config, photos) > 0.6
+
+    lacking = {(photos[row], CLASSES[at]) for row, at in np.argwhere(SHOWN & ~ONE_TAG)}
+    with (Path(config.model_dir) / "eval" / "val" / "doubts.csv").open(
+        encoding="utf-8-sig"
+    ) as file:
+        doubts = [(row["image"], row["class"]) for row in csv.DictReader(file)]
+    assert len(lacking.intersection(doubts[: len(lacking)])) > 0.9 * len(lacking)
+    assert evaluate(EvaluateConfig(model_dir=config.model_dir))["caveat"] == metrics["caveat"]
+
+    train(dataclasses.replace(config, missing_labels="absent"))
+    assert "estimated to be missing" not in capsys.readouterr().out
+    assert share_found(config, photos) < 0.2
+
+
+def test_a_validation_split_of_the_same_source_lacks_tags_too(config_for, photos, capsys):
+    config = config_for(FORGETFUL, has_val=True)
+    train(config)
+    assert "Training, calibration and thresholds allow" in capsys.readouterr().out
+    assert share_found(config, photos) > 0.6
+
+
+def test_a_complete_validation_split_stands_while_a_trunk_trains(config_for, photos, capsys):
+    config = config_for(np.where(IS_VAL[:, None], SHOWN, FORGETFUL), has_val=True, epochs=1)
+    assert train(config)["caveat"] == ""
+    assert "That is in the training images" in capsys.readouterr().out
+    assert share_found(config, photos) > 0.6
+
+
+@pytest.mark.parametrize(("tags", "as_columns"), [(SHOWN, False), (FORGETFUL, True)])
+def test_complete_labels_and_stated_absence_train_once(config_for, capsys, tags, as_columns):
+    config = config_for(tags, has_val=True, as_columns=as_columns)
+    assert train(config)["caveat"] == ""
+    assert "missing" not in capsys.readouterr().out.replace(config.model_dir, "")
+    stages = Path(config.model_dir) / "checkpoints"
+    assert [path.name for path in stages.iterdir() if path.is_dir()] == ["head"]
+
+
+def test_unknown_labels_contradict_a_softmax():
+    with pytest.raises(UserError, match="contradicts --class_loss=softmax"):
+        TrainConfig(missing_labels="unknown", class_loss="softmax")
