@@ -13,11 +13,9 @@ from mlcls_tf.jobs.config import EvaluateConfig
 from mlcls_tf.jobs.evaluation import evaluate
 from mlcls_tf.jobs.training import train
 from tfrecords_tools.base.errors import UserError
-from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.reading import Records
 from tfrecords_tools.records.states import PRESENT
 from tfrecords_tools.sources.demo import CLASSES
-from tfrecords_tools.sources.options import SourceOptions
 
 
 @pytest.fixture
@@ -56,7 +54,7 @@ def test_images_that_the_model_has_met_are_flagged(config, tiny_records, tmp_pat
     metrics = evaluate(dataclasses.replace(config, records_dir=str(moved), split="val"))
     assert metrics["images"] == 24 and metrics["cross_fitted"]
     metrics = evaluate(dataclasses.replace(config, split="train+val"))
-    assert "trained on 48 of" in metrics["note"] and "fitted on 24 of" in metrics["note"]
+    assert "trained on 48 of" in metrics["note"] and "24 of these images fitted" in metrics["note"]
 
 
 def test_new_photos_may_have_some_classes_in_another_order(config, tiny_run, tmp_path, read_scores):
@@ -71,18 +69,44 @@ def test_new_photos_may_have_some_classes_in_another_order(config, tiny_run, tmp
             assert metrics["per_class"][name][key] == pytest.approx(
                 expected["per_class"][name][key]
             )
-    scores = read_scores(config.model_dir, "train")[1]
+    scores = read_scores(config.model_dir, "new")[1]
     np.testing.assert_allclose(scores, read_scores(tiny_run.model_dir)[1], atol=1e-6)
 
 
-def test_other_classes_are_refused(config, tiny_records, tmp_path):
-    test = Records(tiny_records).examples("test")
-    source = write_yolo(tmp_path / "more", test, [*CLASSES, "moon"])
-    with pytest.raises(UserError, match="Only in the records: moon"):
+def test_the_shared_classes_are_scored_and_the_rest_named(config, tiny_run, tmp_path, capsys):
+    test = Records(tiny_run.records_dir).examples("test")
+    source = write_yolo(tmp_path / "more", test, ["moon", *CLASSES[:-1]])
+    names = tmp_path / "more/classes.txt"
+    typed = names.read_text().replace("circle", "Circle").replace("star", "\uff53t\u200bar")
+    names.write_text(typed, encoding="utf-8")
+    (tmp_path / f"more/labels/{test.ids[0]}.txt").open("a").write("0 0.5 0.5 0.2 0.2\n")
+    metrics = evaluate(dataclasses.replace(config, **source))
+    expected = json.loads((Path(tiny_run.model_dir) / "eval/test/metrics.json").read_text())
+    for name in CLASSES[:-1]:
+        assert metrics["per_class"][name]["ap"] == pytest.approx(expected["per_class"][name]["ap"])
+    assert "moon" in metrics["note"] and "triangle" in capsys.readouterr().out
+
+    names.write_text("\n".join("abcdef"))
+    with pytest.raises(UserError, match="none of the model's classes"):
         evaluate(dataclasses.replace(config, **source))
-    fewer = ensure_records(SourceOptions(**write_yolo(tmp_path / "fewer", test, CLASSES[:-1])))
-    with pytest.raises(UserError, match="Only in the model: triangle"):
-        evaluate(dataclasses.replace(config, records_dir=str(fewer)))
+
+
+def test_an_evaluation_is_named_after_its_source_and_replaces_only_itself(
+    config, tiny_records, tmp_path
+):
+    test, folder = Records(tiny_records).examples("test"), Path(config.model_dir) / "eval"
+    evaluate(config)
+    own = (folder / "test/metrics.json").read_bytes()
+    places = [tmp_path / each for each in ("test", "a/new", "b/new", "a/new")]
+    for count, place in enumerate(places, start=10):
+        source = write_yolo(place, test.subset(range(count)), CLASSES)
+        assert evaluate(dataclasses.replace(config, **source))["subject"] == str(place.resolve())
+    assert (folder / "test/metrics.json").read_bytes() == own
+    images = {
+        each.parent.name[:5]: json.loads(each.read_text())["images"]
+        for each in folder.glob("*/metrics.json")
+    }
+    assert (images["test"], images["test-"], images["new"], len(images)) == (24, 10, 13, 4)
 
 
 @pytest.mark.parametrize(

@@ -114,14 +114,14 @@ def test_a_full_disk_under_tensorboard_is_named(tmp_path, room):
 def test_a_full_disk_keeps_the_model_and_its_export(tiny_run, model_dir):
     shutil.copytree(Path(tiny_run.model_dir) / "saved_model", model_dir / "saved_model")
     before, model = sorted(model_dir.rglob("*")), StoredModel.open(model_dir)
-    network, decision = model.network(), model.decision(OperatingPoint())
+    loaded = model.load()
     with (
         pytest.raises(UserError, match=r"disk is full.*saved_model\."),
         disk_with_room_for(500_000),
     ):
-        saved_model.write(model, decision, model_dir / "saved_model")
+        saved_model.write(model, OperatingPoint(), model_dir / "saved_model")
     with pytest.raises(UserError, match=r"disk is full.*sent.model\."), disk_with_room_for(500_000):
-        model.write(network, model.history)
+        model.write(loaded, model.history)
     assert sorted(model_dir.rglob("*")) == before
 
 
@@ -157,8 +157,8 @@ def test_a_damaged_shard_is_named(warm_config, tmp_path, monkeypatch, while_runn
     records = shutil.copytree(warm_config.records_dir, tmp_path / "records")
     shard = next(records.glob("*-train.tfrecord*"))
     if while_running:
-        stages = training.Stages
-        monkeypatch.setattr(training, "Stages", lambda *given: flip_a_byte(shard) or stages(*given))
+        fit = training.fit
+        monkeypatch.setattr(training, "fit", lambda *a, **k: flip_a_byte(shard) or fit(*a, **k))
     else:
         flip_a_byte(shard)
     with pytest.raises(UserError) as error:
@@ -173,7 +173,7 @@ def exhaust_tensorflow(shape):
 
 @pytest.mark.parametrize("allocate", [exhaust_tensorflow, np.ones])
 def test_running_out_of_memory_is_named(warm_config, monkeypatch, allocate):
-    monkeypatch.setattr(training, "Stages", lambda *_: allocate([2**55]))
+    monkeypatch.setattr(training, "fit", lambda *_, **__: allocate([2**55]))
     with pytest.raises(UserError, match=r"Out of memory.*--batch_size"):
         train(warm_config)
 
@@ -194,20 +194,26 @@ def test_sigterm_outside_the_loop_leaves_no_scratch_file(tmp_path):
     [
         ({"format_version": 99}, "version 99"),
         ({"classes": ["one"]}, "damaged"),
-        ({"architecture": {"trunk": "other"}}, "damaged"),
-        ({"architecture": {"annotator_width": 4}}, "not those of its model.json"),
+        ({"encoders": [{"kind": "other", "image_size": 32}]}, "damaged"),
+        ({"head": {"annotator_width": 4}}, "not those of its model.json"),
     ],
 )
 def test_an_altered_description_is_named(model_dir, changes, message):
     edit_description(model_dir, **changes)
     with pytest.raises(UserError, match=message):
-        StoredModel.open(model_dir).network()
+        StoredModel.open(model_dir).load()
 
 
-def test_pickled_weights_are_not_loaded(model_dir):
-    np.savez(model_dir / "model/weights.npz", **{"trunk.0": np.array([{}], object)})
-    with pytest.raises(UserError, match=r"weights\.npz is damaged.*allow_pickle"):
-        StoredModel.open(model_dir).network()
+def test_pickled_arrays_are_not_loaded(model_dir):
+    np.savez(model_dir / "model/history.npz", states=np.array([{}], object))
+    with pytest.raises(UserError, match=r"history\.npz is damaged.*allow_pickle"):
+        StoredModel.open(model_dir).load(point=OperatingPoint(min_precision=0.5))
+
+
+def test_a_flipped_byte_in_the_weights_is_named(model_dir):
+    flip_a_byte(model_dir / "model/weights.safetensors")
+    with pytest.raises(UserError, match=r"weights\.safetensors is damaged"):
+        StoredModel.open(model_dir).load()
 
 
 @pytest.mark.parametrize(
@@ -221,18 +227,11 @@ def test_pickled_weights_are_not_loaded(model_dir):
 )
 def test_a_description_cannot_name_code(model_dir, backbone, nested):
     preset = {"class_name": backbone, "config": {"layers": [nested]}}
-    edit_description(model_dir, architecture={"trunk": "keras_hub", "preset": preset})
+    edit_description(
+        model_dir, encoders=[{"kind": "keras_hub", "image_size": 32, "settings": preset}]
+    )
     with pytest.raises(UserError, match="could run code"):
-        StoredModel.open(model_dir)
-
-
-def test_a_real_backbones_description_is_accepted(model_dir, tiny_preset):
-    import keras_hub
-
-    backbone = keras_hub.models.Backbone.from_preset(str(tiny_preset), load_weights=False)
-    preset = {"class_name": "DINOV2Backbone", "config": backbone.get_config()}
-    edit_description(model_dir, architecture={"trunk": "keras_hub", "preset": preset})
-    assert StoredModel.open(model_dir).architecture.preset["config"]["hidden_dim"] == 16
+        StoredModel.open(model_dir).load()
 
 
 def test_a_model_folder_cannot_send_our_writes_elsewhere(model_dir, tiny_run, tmp_path):

@@ -8,7 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import mlcls_tf
+from mlcls_tf import export
 from mlcls_tf.jobs import training
+from mlcls_tf.jobs.config import ExportConfig, TrainConfig
 from mlcls_tf.jobs.training import train
 from mlcls_tf.model.folder import StoredModel
 from tfrecords_tools.base import files
@@ -25,7 +28,7 @@ class Reached(BaseException):
 def train_until(config, name):
     """Returns the arguments with which the job calls its function `name`."""
 
-    def stop(*arguments):
+    def stop(*arguments, **_):
         raise Reached(*arguments)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Reached) as reached:
@@ -55,19 +58,18 @@ def test_the_same_flags_change_nothing_and_more_epochs_go_on(finished, read_scor
     np.testing.assert_allclose(read_scores(folder)[1], scores, atol=1e-6)
 
     train(dataclasses.replace(finished, epochs=3, eval_split="val"))
-    assert "Resuming network at step 10 of 15." in capsys.readouterr().out
+    assert "Resuming training the network at step 10 of 15." in capsys.readouterr().out
     assert [each.name for each in (folder / "eval").iterdir()] == ["val"]
 
 
-def test_a_finished_run_takes_a_second_view_without_training(finished, read_scores):
+def test_a_finished_run_takes_a_second_size_without_training(finished, read_scores):
     folder = Path(finished.model_dir)
     before, scores = contents(folder / "checkpoints"), read_scores(folder)[1]
     train(dataclasses.replace(finished, second_size=48))
     assert contents(folder / "checkpoints") == before
     assert not np.array_equal(read_scores(folder)[1], scores)
-    # These names are those of format version 2.
-    stored = json.loads((folder / "model/model.json").read_text())["architecture"]
-    assert (stored["second_size"], stored["second_mirrored"]) == (48, True)
+    sizes = [(each.image_size, each.mirrored) for each in StoredModel.open(folder).encoders]
+    assert sizes == [(32, False), (48, True)]
 
 
 @pytest.mark.parametrize(
@@ -92,12 +94,64 @@ def test_overwrite_withdraws_the_results_and_keeps_the_model_until_there_is_anot
     folder = Path(finished.model_dir)
     model = contents(folder / "model")
     (folder / "notes.txt").write_text("mine")
-    train_until(dataclasses.replace(finished, seed=1, overwrite=True), "Stages")
+    train_until(dataclasses.replace(finished, seed=1, overwrite=True), "fit")
     names = {each.name for each in folder.glob("[!.]*")}
-    assert names == {"model", "notes.txt", "resolved.flags", "run.json", "splits.csv"}
+    assert names == {"model", "notes.txt", "previous", "resolved.flags", "run.json", "splits.csv"}
     assert contents(folder / "model") == model
     StoredModel.open(folder)
     assert "has not finished" in capsys.readouterr().err
+
+
+def test_an_export_keeps_its_operating_point(finished):
+    folder = Path(finished.model_dir)
+    export.main(ExportConfig(model_dir=finished.model_dir, threshold=0.8))
+    (folder / "model.onnx").write_text("exported")
+    before = contents(folder / "saved_model")
+    train(finished)
+    assert contents(folder / "saved_model") == before and (folder / "model.onnx").exists()
+    assert not (folder / "previous").exists()
+
+    train(dataclasses.replace(finished, epochs=3))
+    metadata = json.loads((folder / "saved_model/assets.extra/mlcls_tf.json").read_text())
+    assert set(metadata["thresholds"]) == {0.8} and contents(folder / "saved_model") != before
+
+
+def test_overwrite_keeps_the_last_finished_model_with_its_scores(finished):
+    folder = Path(finished.model_dir)
+    first = {name: contents(folder / name) for name in ("model", "eval", "saved_model")}
+    # A run that never finished must not take the finished one's place.
+    train_until(dataclasses.replace(finished, seed=1, overwrite=True), "fit")
+    train(dataclasses.replace(finished, seed=2, overwrite=True))
+    assert {name: contents(folder / "previous" / name) for name in first} == first
+    assert mlcls_tf.load(folder / "previous").metrics["images"] == 24
+
+    second = contents(folder / "eval")
+    train_until(dataclasses.replace(finished, seed=3, overwrite=True), "fit")
+    assert (
+        contents(folder / "previous/eval") == second and not (folder / "previous/previous").exists()
+    )
+
+
+def test_a_users_folder_named_previous_is_kept(finished):
+    files.write_text(Path(finished.model_dir) / "previous/notes.txt", "mine")
+    before = contents(finished.model_dir)
+    with pytest.raises(UserError, match="Rename it"):
+        train(dataclasses.replace(finished, seed=1, overwrite=True))
+    assert contents(finished.model_dir) == before
+
+
+def test_other_pretrained_weights_are_another_run(tiny_records, tiny_preset, tmp_path):
+    import keras_hub
+
+    preset = shutil.copytree(tiny_preset, tmp_path / "preset")
+    folders = {"records_dir": str(tiny_records), "model_dir": str(tmp_path / "model")}
+    config = TrainConfig(**folders, trunk=str(preset), image_size=32, head_epochs=1)
+    train_until(config, "choose_output")
+    backbone = keras_hub.models.Backbone.from_preset(str(preset))
+    backbone.layernorm.beta.assign(backbone.layernorm.beta + 1)
+    backbone.save_to_preset(str(preset))
+    with pytest.raises(UserError, match="pretrained weights of the trunk have changed"):
+        train(config)
 
 
 @pytest.mark.parametrize("names", [["thesis.tex"], ["run.json", "logs/a", "checkpoints/b"]])
@@ -142,12 +196,12 @@ def test_a_warm_start_matches_classes_by_name_and_fits_on_new_images(
 
     parent, child = (StoredModel.open(Path(each)) for each in (config.init_from, config.model_dir))
     assert child.classes == ("arrow", "cross", "star")
-    before, after = (each.network().class_weights[0].numpy() for each in (parent, child))
+    before, after = (each.load().head.class_weights[0].numpy() for each in (parent, child))
     columns = [parent.classes.index(name) for name in ("cross", "star")]
     np.testing.assert_array_equal(after[..., 1:], before[..., columns])
     assert before[..., columns].any() and not after[..., 0].any()
     assert child.fitted == set(new.digests[:12])
-    assert child.seen == parent.seen == set(old.digests)
+    assert child.seen.digests == parent.seen.digests == set(old.digests)
 
 
 def test_a_warm_start_outlives_its_parent_and_overwrite_reads_it_anew(warm_config, finished):
@@ -158,14 +212,14 @@ def test_a_warm_start_outlives_its_parent_and_overwrite_reads_it_anew(warm_confi
     values = json.loads(description.read_text())
 
     description.unlink()
-    train_until(config, "Stages")
+    train_until(config, "fit")
     description.write_text(json.dumps(values | {"cache_dir": "changed"}))
-    train_until(dataclasses.replace(config, overwrite=True), "Stages")
+    train_until(dataclasses.replace(config, overwrite=True), "fit")
     assert "changed" not in kept.read_text()
     arguments = dataclasses.replace(config, overwrite=True, seed=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(training.RunFolder, "abandon", lambda _: None)  # As after a kill.
-        train_until(arguments, "Stages")
+        patch.setattr(training.RunFolder, "has_work", lambda _: True)  # As after a kill.
+        train_until(arguments, "fit")
     assert "changed" in kept.read_text()
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mlcls_tf.encoders import feature_cache
+from mlcls_tf.encoders import cache as feature_cache
 from mlcls_tf.jobs.training import train
+from mlcls_tf.runtime import arrays
 from mlcls_tf.training.checkpoints import Checkpoints
 from mlcls_tf.training.optimizers import Optimization
 
@@ -84,9 +85,9 @@ def test_all_stages_resume(warm_config, tmp_path, start_train, read_scores, caps
     (model_dir / "checkpoints/network/.partial-1-cut.npz").write_bytes(b"PK")
     capsys.readouterr()
     kill_at_step(config, "annotator", 4)
-    assert "Resuming network at step 7 of 10." in capsys.readouterr().out
+    assert "Resuming training the network at step 7 of 10." in capsys.readouterr().out
     kill_in(config, tf.saved_model, "save", lambda *_: True)
-    assert "Resuming annotator at step 3 of 10." in capsys.readouterr().out
+    assert "Resuming training the annotator at step 3 of 10." in capsys.readouterr().out
     assert not (model_dir / "summary.json").exists()
     (model_dir / ".partial-1-saved_model/variables").mkdir(parents=True)
     train(config)
@@ -96,12 +97,12 @@ def test_all_stages_resume(warm_config, tmp_path, start_train, read_scores, caps
     assert found[0] == expected[0]
     np.testing.assert_allclose(found[1], expected[1], atol=1e-3)
     # Calibration flattens a weak model's scores, so the weights are the sharper test.
-    with (
-        np.load(model_dir / "model/weights.npz") as ours,
-        np.load(Path(alone.model_dir) / "model/weights.npz") as theirs,
-    ):
-        for name in theirs:
-            np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, err_msg=name)
+    ours, theirs = (
+        arrays.load_weights(Path(each) / "model/weights.safetensors")
+        for each in (model_dir, alone.model_dir)
+    )
+    for name in theirs:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, err_msg=name)
     assert (model_dir / "saved_model/saved_model.pb").is_file()
     assert not list(tmp_path.rglob(".partial-*"))
 
@@ -117,12 +118,12 @@ def test_folds_resume_and_signals_save_first(
     assert metrics["images"] == 72 and metrics["cross_fitted"] and "2 heads" in metrics["note"]
 
     assert signal_after_steps(config, signal.SIGTERM, 6) == 143  # A fold has four steps.
-    assert "fold2_head is saved" in capsys.readouterr().err
+    assert "Stopped while training the head, fold 2 of 2" in capsys.readouterr().err
     assert signal_after_steps(config, signal.SIGINT, 5) == 130
-    assert "Resuming fold2_head at step 2 of 4." in capsys.readouterr().out
+    assert "Resuming training the head, fold 2 of 2 at step 2 of 4." in capsys.readouterr().out
     train(dataclasses.replace(config, eval_split="val"))
 
-    assert "Resuming head at step 3 of 8." in capsys.readouterr().out
+    assert "Resuming training the head at step 3 of 8." in capsys.readouterr().out
     expected, found = read_scores(alone.model_dir, "val"), read_scores(config.model_dir, "val")
     assert len(set(found[0])) == 72
     np.testing.assert_allclose(found[1], expected[1], atol=1e-3)

@@ -36,7 +36,11 @@ def demo(tmp_path_factory):
         [*command, "--records_dir=records"], cwd=folder, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "Next: " in done.stdout and "saved_model" in done.stdout
+    assert (
+        "mAP" in done.stdout
+        and "Running on the CPU" in done.stdout
+        and "saved_model" in done.stdout
+    )
     return folder / "runs" / "demo", Records(folder / "records")
 
 
@@ -86,16 +90,16 @@ def test_fine_tuning_a_preset_moves_only_the_blocks_asked_for(
                 model_dir=str(tmp_path / name), head_epochs=1, epochs=1, **settings, **flags
             )
         )
-        weights = arrays.load(tmp_path / name / "model" / "weights.npz")
+        weights = arrays.load_weights(tmp_path / name / "model" / "weights.safetensors")
         return np.concatenate(
-            [each.ravel() for key, each in weights.items() if key.startswith("trunk")]
+            [each.ravel() for key, each in weights.items() if key.startswith("encoder")]
         )
 
     frozen, tuned = trunk_after("frozen", frozen_blocks=1), trunk_after("tuned")
     assert 0 < np.abs(frozen - tuned).max() < 1e-3
 
 
-def test_evaluate_predict_and_the_saved_model_all_take_the_second_view(
+def test_evaluate_predict_and_the_saved_model_all_take_the_second_size(
     tiny_records, tmp_path, read_scores
 ):
     def run(name, **flags):
@@ -104,7 +108,7 @@ def test_evaluate_predict_and_the_saved_model_all_take_the_second_view(
         return read_scores(tmp_path / name)[1]
 
     run("first", epochs=3)
-    # A frozen trunk has a cache, which holds the first view alone.
+    # The head trains on cached features of the first size alone.
     warm = {"init_from": str(tmp_path / "first"), "head_epochs": 3, "epochs": 0}
     table = run("both", second_size=48, **warm)
     examples = Records(tiny_records).examples("test")

@@ -10,20 +10,24 @@ import numpy as np
 import pytest
 
 from mlcls_tf.jobs.training import train
+from mlcls_tf.runtime import arrays
 from mlcls_tf.runtime.cluster import Cluster
 from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.conversion.job import records_of_rows
+from tfrecords_tools.reading import Records
 
 
 @pytest.fixture
 def start_workers(start_train):
-    def start(config):
+    def start(*configs):
         with (
             socket.create_server(("127.0.0.1", 0)) as a,
             socket.create_server(("127.0.0.1", 0)) as b,
         ):
             cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
         settings = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1)]
-        return [start_train(config, TF_CONFIG=json.dumps(each)) for each in settings]
+        pairs = zip((configs[0], configs[-1]), settings, strict=True)
+        return [start_train(config, TF_CONFIG=json.dumps(each)) for config, each in pairs]
 
     return start
 
@@ -48,18 +52,20 @@ def test_two_workers_stop_resume_and_match_one(
     workers[1].run_until(model_dir, "checkpoints/head/*-*[0-9].npz")
     workers[1].terminate()
     for status, output in [each.result() for each in workers]:
-        assert status == 128 + signal.SIGTERM and "head is saved" in output, output
+        assert status == 128 + signal.SIGTERM and "Stopped while training the head" in output, (
+            output
+        )
     assert len(list(Path(config.cache_dir).rglob("*.0"))) == 72
 
     workers = start_workers(config)
     workers[0].run_until(model_dir, "checkpoints/network/[!.]*.npz")
     workers[0].kill()
-    assert "Resuming head" in workers[0].result()[1]
+    assert "Resuming training the head" in workers[0].result()[1]
     assert_lost_its_peer(workers[1])
 
     chief, other = (each.result() for each in start_workers(config))
     assert (chief[0], other[0]) == (0, 0), chief[1] + other[1]
-    assert "On test: 24 images" in chief[1] and "On test" not in other[1]
+    assert "Report:" in chief[1] and "Report:" not in other[1]
     assert len(list(model_dir.glob("logs/validation/*"))) == 1
     assert json.loads((model_dir / "summary.json").read_text())["replicas"] == 2
 
@@ -68,12 +74,11 @@ def test_two_workers_stop_resume_and_match_one(
     expected, found = read_scores(alone), read_scores(model_dir)
     assert found[0] == expected[0]
     np.testing.assert_allclose(found[1], expected[1], atol=1e-3)
-    with (
-        np.load(model_dir / "model/weights.npz") as ours,
-        np.load(alone / "model/weights.npz") as theirs,
-    ):
-        for name in theirs:
-            np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, err_msg=name)
+    ours, theirs = (
+        arrays.load_weights(Path(each) / "model/weights.safetensors") for each in (model_dir, alone)
+    )
+    for name in theirs:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, err_msg=name)
 
 
 def test_a_mistake_that_only_the_chief_sees_ends_both(warm_config, start_workers):
@@ -83,6 +88,18 @@ def test_a_mistake_that_only_the_chief_sees_ends_both(warm_config, start_workers
     status, output = chief.result()
     assert status == 1 and "thesis.tex" in output and "Traceback" not in output
     assert_lost_its_peer(other)
+
+
+def test_workers_with_different_records_refuse_to_train(warm_config, start_workers, tiny_records):
+    examples = Records(tiny_records).examples("val+test")
+
+    def labelled(shift):
+        rows = [(examples.image(at), ["ab"[(at // shift) % 2]]) for at in range(48)]
+        return dataclasses.replace(warm_config, records_dir=str(records_of_rows(rows)))
+
+    for status, output in [each.result() for each in start_workers(labelled(1), labelled(2))]:
+        assert status == 1 and "the same records" in output and "Traceback" not in output, output
+    assert not Path(warm_config.model_dir).exists()
 
 
 @pytest.mark.parametrize(

@@ -3,25 +3,29 @@
 import keras
 import numpy as np
 import pytest
-from mlcls_tf.model.architecture import Architecture
-from mlcls_tf.model.network import Network
 
-from mlcls_tf.encoders import dilated_vgg16, pretrained
+from mlcls_tf.encoders import hub, pretrained
+from mlcls_tf.heads.head import Head
+from mlcls_tf.heads.spec import HeadSpec
 from mlcls_tf.runtime.precision import Runtime
-from mlcls_tf.training.objectives import freeze_blocks
 from tfrecords_tools.base.errors import UserError
 
+# The first six channels of the class token and of the last patch, for `picture(98)`, from the
+# transformers library 5.27 on PyTorch 2.13.
+DINOV2_SMALL = [
+    [-2.2584, 1.9134, -0.8719, -3.0898, -1.0377, 0.6798],
+    [-2.4782, 2.044, -0.9821, -3.992, -0.3639, -1.5289],
+]
 
-def loaded(trunk, size, stride=16):
+
+def loaded(trunk, size):
     try:
-        architecture, initialise = pretrained.resolve(Architecture(trunk, size, 2, stride), None)
+        found = pretrained.find(trunk, size)
     except UserError as error:
         if "Cannot download" in str(error):
             pytest.skip(str(error))
         raise
-    network = Network(architecture, Runtime(cpu_kernels=True))
-    initialise(network)
-    return network
+    return pretrained.first_encoder(found, Runtime(cpu_kernels=True, xla=True))
 
 
 def picture(size):
@@ -39,7 +43,7 @@ def torch_input(size):
 def torch_weights(repository):
     import safetensors.torch
 
-    return safetensors.torch.load_file(pretrained.hub_folder(repository, "") / "model.safetensors")
+    return safetensors.torch.load_file(hub.hub_folder(repository, "") / "model.safetensors")
 
 
 def assert_close(found, expected):
@@ -47,32 +51,70 @@ def assert_close(found, expected):
     assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("name", ["facebook/dinov2-small", "facebook/dinov2-base"])
+def test_the_default_trunk_gives_its_references_numbers():
+    """This needs no PyTorch, so it runs wherever the weights can be had."""
+    tokens = loaded("hf://facebook/dinov2-small", 98)(picture(98)).numpy()
+    np.testing.assert_allclose(tokens[0, [0, -1], :6], DINOV2_SMALL, atol=1e-3)
+
+
+@pytest.mark.parametrize("registers", [0, 2])
+def test_dinov2_with_swiglu_from_either_library(tmp_path, registers):
+    x, transformers = torch_input(32), pytest.importorskip("transformers")
+    import keras_hub
+    import torch
+
+    kind = "Dinov2WithRegisters" if registers else "Dinov2"
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+    extra = {"num_register_tokens": registers} if registers else {}
+    config = getattr(transformers, f"{kind}Config")(
+        image_size=56, use_swiglu_ffn=True, **sizes, **extra
+    )
+    torch.manual_seed(0)
+    reference = getattr(transformers, f"{kind}Model")(config).eval()
+    for weight in reference.parameters():
+        torch.nn.init.normal_(weight, 0, 0.3)
+    reference.save_pretrained(tmp_path / "hub")
+    keras_hub.models.Backbone.from_preset(str(tmp_path / "hub")).save_to_preset(
+        str(tmp_path / "keras")
+    )
+    expected = reference(x).last_hidden_state[:, [0, *range(-16, 0)]]
+    for folder in ("hub", "keras"):
+        encoder = loaded(str(tmp_path / folder), 32)
+        assert encoder.spec.kind == "dinov2"
+        assert_close(encoder(picture(32)).numpy(), expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["facebook/dinov2-small", "facebook/dinov2-base", "facebook/dinov2-with-registers-small"],
+)
 def test_dinov2(name):
-    x, network = torch_input(98), loaded(f"hf://{name}", 98)
+    x, encoder = torch_input(98), loaded(f"hf://{name}", 98)
     transformers = pytest.importorskip("transformers")
-    reference = transformers.AutoModel.from_pretrained(pretrained.hub_folder(name, ""))
-    assert_close(network.trunk(picture(98)).numpy(), reference(x).last_hidden_state)
+    reference = transformers.AutoModel.from_pretrained(hub.hub_folder(name, ""))
+    assert_close(
+        encoder.trunk(picture(98)).numpy(), reference(x).last_hidden_state[:, [0, *range(-49, 0)]]
+    )
 
 
 def test_vgg16():
-    x, network = torch_input(64), loaded("dilated_vgg16", 64)
+    x, encoder = torch_input(64), loaded("dilated_vgg16", 64)
     from torch.nn import functional
 
-    weights = torch_weights(dilated_vgg16.HUB_WEIGHTS)
+    weights = torch_weights("timm/vgg16.tv_in1k")
     for index in (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28):
         kernel, bias = (weights[f"features.{index}.{name}"] for name in ("weight", "bias"))
         x = functional.conv2d(x, kernel, bias, padding=1).relu()
         if index in (2, 7, 14, 21):
             x = functional.max_pool2d(x, 2)
-    conv5 = keras.Model(network.trunk.input, network.trunk.get_layer("block5_conv3").output)
+    conv5 = keras.Model(encoder.trunk.input, encoder.trunk.get_layer("block5_conv3").output)
     assert_close(conv5(picture(64)).numpy(), x.permute(0, 2, 3, 1))
-    embedding = network.scores(network.trunk(picture(64)))["embedding"].numpy()
+    embedding = Head(HeadSpec(2), [encoder])([encoder(picture(64))])["embedding"].numpy()
     assert 0.02 < embedding.mean() < 2, "The decimated fc6 and fc7 neither die nor blow up."
 
 
 def test_resnet():
-    x, network = torch_input(64), loaded("hf://timm/resnet18.a1_in1k", 64)
+    x, encoder = torch_input(64), loaded("hf://timm/resnet18.a1_in1k", 64)
     from torch.nn import functional
 
     weights = torch_weights("timm/resnet18.a1_in1k")
@@ -89,19 +131,17 @@ def test_resnet():
         y = conv(x, f"{block}.conv1", f"{block}.bn1", 1 + shrinks).relu()
         skip = conv(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if shrinks else x
         x = (conv(y, f"{block}.conv2", f"{block}.bn2", 1) + skip).relu()
-    assert_close(network.trunk(picture(64)).numpy()[:, 1:], x.flatten(2).permute(0, 2, 1))
+    assert_close(encoder.trunk(picture(64)).numpy()[:, 1:], x.flatten(2).permute(0, 2, 1))
 
-    freeze_blocks(network, 3)
-    assert {weight.path[:6] for weight in network.trunk.trainable_weights} == {"stack3"}
+    encoder.freeze_blocks(3)
+    assert {weight.path[:6] for weight in encoder.trunk.trainable_weights} == {"stack3"}
 
 
 def test_mistakes_are_named(tmp_path, tiny_preset):
-    with pytest.raises(UserError, match="--trunk=resnet is not dilated_vgg16, light_cnn or"):
-        pretrained.resolve(Architecture("resnet", 32, 2), None)
+    with pytest.raises(UserError, match="--trunk=resnet is not dilated_vgg16 or light_cnn, nor"):
+        pretrained.find("resnet", 32)
     with pytest.raises(UserError, match="--image_size=33 is not a multiple"):
-        pretrained.resolve(Architecture(str(tiny_preset), 33, 2), None)
+        pretrained.find(str(tiny_preset), 33)
     (tmp_path / "vgg.safetensors").write_text("not weights")
-    architecture = Architecture("dilated_vgg16", 32, 2)
-    _, initialise = pretrained.resolve(architecture, str(tmp_path / "vgg.safetensors"))
-    with pytest.raises(UserError, match=r"vgg\.safetensors is not"):
-        initialise(Network(architecture, Runtime()))
+    with pytest.raises(UserError, match=r"vgg\.safetensors does not hold the weights"):
+        pretrained.find("dilated_vgg16", 32, weights_file=str(tmp_path / "vgg.safetensors"))

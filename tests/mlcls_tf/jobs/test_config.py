@@ -16,8 +16,8 @@ from tfrecords_tools.base.errors import UserError
         ("--trunk=light_cnn --frozen_blocks=1", "would freeze random weights"),
         ("--trunk=light_cnn --epochs=0", "Nothing would train"),
         ("--head_epochs=0", "Nothing would train"),
-        ("--output_stride=8", "do not apply to a preset"),
-        ("--second_size=252", "do not apply to a preset"),
+        ("--output_stride=8", "applies to dilated_vgg16 or light_cnn only"),
+        ("--second_size=252", "applies to dilated_vgg16 or light_cnn only"),
         ("--trunk=light_cnn --image_size=32 --second_size=65", "from --image_size=32 to twice"),
         ("--trunk=dilated_vgg16 --output_stride=4", "must be 8 or 16"),
         ("--noflips --cached_flips", "contradicts --noflips"),
@@ -43,9 +43,9 @@ def test_shipped_flagfiles_are_found_from_anywhere_and_valid(name, tmp_path, mon
 
 
 def test_the_default_schedule_suits_small_and_large_sets():
-    small, large = (TrainConfig().resolved(count).head_epochs for count in (100, 100_000))
+    small, large = (TrainConfig().for_images(count).head_epochs for count in (100, 100_000))
     assert small >= 20 and large <= 3
-    assert TrainConfig(head_epochs=7).resolved(100).head_epochs == 7
+    assert TrainConfig(head_epochs=7).for_images(100).head_epochs == 7
 
 
 @pytest.mark.parametrize("binary", ["train", "evaluate", "predict", "export"])

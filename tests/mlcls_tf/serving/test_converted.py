@@ -13,6 +13,7 @@ from mlcls_tf.encoders import dilated_vgg16
 from mlcls_tf.jobs.config import ExportConfig, OperatingPoint
 from mlcls_tf.metrics.decision import Decision
 from mlcls_tf.model.folder import StoredModel
+from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.serving import comparison, converted, graph
 from mlcls_tf.serving.comparison import Reference
 from tfrecords_tools.base.errors import UserError
@@ -23,6 +24,7 @@ CASES = {
     "dinov2": (("dinov2", True, True), OperatingPoint(top_k=2)),
     "dilated_vgg16": (("dilated_vgg16", False, False, True), OperatingPoint(threshold=0.4)),
     "keras_hub": (("keras_hub",), OperatingPoint()),
+    "keras_hub_vit": (("keras_hub_vit",), OperatingPoint()),
 }
 
 
@@ -47,7 +49,7 @@ def case(tiny_model):
         model = StoredModel.open(tiny_model(*arguments))
         decision = model.decision(point)
         reference = Reference(np.float32(IMAGES), predicted(model.model_dir, point), decision)
-        return graph.for_converters(model, decision), reference
+        return graph.for_converters(model.load(Runtime(unroll=True), point)), reference
 
     with pytest.MonkeyPatch.context() as patch:  # The same layers, narrow enough to be quick.
         patch.setattr(dilated_vgg16, "_BLOCKS", ((8, 1),) * 5)

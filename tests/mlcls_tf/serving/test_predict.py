@@ -3,6 +3,7 @@ import functools
 import io
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import mlcls_tf
 from mlcls_tf import predict
 from mlcls_tf.jobs.config import OperatingPoint, PredictConfig
 from mlcls_tf.model.folder import StoredModel
+from mlcls_tf.runtime import arrays
 from mlcls_tf.serving import tagger as tagger_module
 from mlcls_tf.serving.comparison import dead_leaves
 from mlcls_tf.serving.tagger import Tagger
@@ -233,17 +235,17 @@ class Trap:
 
 def test_damaged_model_folders_are_refused(tiny_model, tmp_path):
     folder = shutil.copytree(tiny_model(), tmp_path / "copy")
-    weights, description = folder / "model" / "weights.npz", folder / "model" / "model.json"
+    weights, description = folder / "model" / "weights.safetensors", folder / "model" / "model.json"
     weights.write_bytes(weights.read_bytes()[:-5000])
-    with pytest.raises(UserError, match=r"weights\.npz is damaged"):
+    with pytest.raises(UserError, match=r"weights\.safetensors is damaged"):
         mlcls_tf.load(folder)
 
-    np.savez(weights, **{"trunk.0": np.array([Trap(tmp_path / "ran")])})
-    with pytest.raises(UserError, match=r"weights\.npz is damaged"):
+    weights.write_bytes(pickle.dumps(Trap(tmp_path / "ran")))
+    with pytest.raises(UserError, match=r"weights\.safetensors is damaged"):
         mlcls_tf.load(folder)
     assert not (tmp_path / "ran").exists()
 
-    np.savez(weights, **{"trunk.0": np.zeros(3)})
+    arrays.save_weights(weights, {"other": np.zeros(3)})
     with pytest.raises(UserError, match="not those of"):
         mlcls_tf.load(folder)
 

@@ -4,8 +4,6 @@ of one replica with two runs this file as a script."""
 import json
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -13,24 +11,24 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from mlcls_tf.model.architecture import Architecture
-from mlcls_tf.model.network import Network
 
 from mlcls_tf.data import cached
+from mlcls_tf.encoders.encoder import Encoder
+from mlcls_tf.encoders.spec import EncoderSpec
+from mlcls_tf.heads.head import Head
+from mlcls_tf.heads.spec import HeadSpec
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.precision import choose_runtime
-from mlcls_tf.training.checkpoints import Checkpoints
+from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.loop import Loop, Objective, Schedule
 from mlcls_tf.training.losses import class_loss
+from mlcls_tf.training.objectives import classifier
 from mlcls_tf.training.optimizers import Optimization
-from mlcls_tf.training.summaries import Log
 
 
 def run(cluster, objective, optimization, rows, batch_size):
-    with tempfile.TemporaryDirectory() as folder:
-        schedule = Schedule(np.arange(rows), 1, batch_size, 0)
-        loop = Loop(cluster, objective, optimization, 0)
-        loop.run("", schedule, Checkpoints(Path(folder), "x"), 1e9, Log(None))
+    schedule = Schedule(np.arange(rows), 1, batch_size, 0)
+    Loop(cluster, objective, optimization, 0).run(schedule, Journal())
 
 
 @given(st.integers(1, 200), st.integers(1, 40), st.integers(0, 99))
@@ -70,7 +68,8 @@ def weights_after(cluster, rows, batch_size, scale_loss):
     rng = np.random.default_rng(0)
     keras.utils.set_random_seed(0)
     with cluster.strategy.scope():
-        model = Network(Architecture("light_cnn", 32, 2), choose_runtime("float32")).classifier
+        encoder = Encoder(EncoderSpec("light_cnn", 32), choose_runtime("float32"))
+        model = classifier(encoder, Head(HeadSpec(2), [encoder]))
     before = model.get_weights()
 
     def losses(batch):

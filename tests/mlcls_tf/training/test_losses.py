@@ -43,7 +43,7 @@ def test_extreme_logits_and_unknown_rows_have_finite_gradients(name):
 
 def test_rare_positives_are_weighted_up():
     states = np.array([[PRESENT, PRESENT]] + [[ABSENT, PRESENT]] * 9 + [[UNKNOWN, ABSENT]])
-    weights = losses.rarity_weights(states, 0.5)
+    weights = losses.rarity_weights(*((states == each).sum(0) for each in (PRESENT, ABSENT)), 0.5)
     np.testing.assert_allclose(weights, [3, 1])
     found = losses.class_loss("sigmoid", tf.zeros([2, 2]), states[:2], weights)
     np.testing.assert_allclose(found, np.log(2) * np.array([4, 2]), rtol=1e-6)
