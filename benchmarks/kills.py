@@ -8,10 +8,10 @@ restarted with the same command. No kill is spent on the imports, which write no
 """
 
 import collections
+import contextlib
 import csv
 import dataclasses
 import json
-import os
 import random
 import shutil
 import subprocess
@@ -31,15 +31,15 @@ from tfrecords_tools.reading import Records
 from tfrecords_tools.records import manifest
 from tfrecords_tools.sources import demo
 
-# In their order, with what the binary prints as each begins.
+# In their order, each with a path that the job writes as the phase begins.
 PHASES = {
-    "conversion": "Converting",
-    "extraction": "features:",
-    "head": "head:",
-    "network": "network:",
-    "annotator": "annotator:",
-    "export": "validation:",
-    "evaluation": "test:",
+    "conversion": "records/.lock",
+    "extraction": "model/splits.csv",
+    "head": "model/checkpoints/head",
+    "network": "model/checkpoints/network",
+    "annotator": "model/checkpoints/annotator",
+    "export": "model/logs/validation",
+    "evaluation": "model/eval",
 }
 STAGES = ("head", "network", "annotator")
 TOLERANCE = 1e-3
@@ -57,20 +57,27 @@ class Job(subprocess.Popen):
     def __init__(self, flags: list[str], folder: Path) -> None:
         paths = [f"--{name}_dir={folder / name}" for name in ("records", "cache", "model")]
         command = [sys.executable, "-m", "mlcls_tf.train", *flags, *paths]
-        super().__init__(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        self.output, self.last_output = "", 0.0
+        self._log, self._folder = tempfile.TemporaryFile(), folder  # noqa: SIM115
+        self._before = self._stamps()
+        super().__init__(command, stdout=self._log, stderr=subprocess.STDOUT)
         self.began: dict[str, float] = {}
-        self._reader = threading.Thread(target=self._read)
-        self._reader.start()
+        self._watcher = threading.Thread(target=self._watch)
+        self._watcher.start()
 
-    def _read(self) -> None:
-        assert self.stdout
-        while chunk := os.read(self.stdout.fileno(), 65536):
-            self.output += chunk.decode(errors="replace").replace("\r", "\n")
-            self.last_output = time.monotonic()
-            for phase, mark in PHASES.items():
-                if f"\n{mark}" in f"\n{self.output}":
+    def _stamps(self) -> dict[str, int]:
+        stamps = {}
+        for phase, mark in PHASES.items():
+            with contextlib.suppress(OSError):
+                stamps[phase] = (self._folder / mark).stat().st_mtime_ns
+        return stamps
+
+    def _watch(self) -> None:
+        while self.poll() is None:
+            for phase, stamp in self._stamps().items():
+                if stamp != self._before.get(phase):
                     self.began.setdefault(phase, time.monotonic())
+            time.sleep(0.005)
+        self.ended = time.monotonic()
 
     def has_reached(self, phase: str) -> bool:
         """Whether it has ended, or begun `phase` or a later one: finished phases are skipped."""
@@ -80,8 +87,9 @@ class Job(subprocess.Popen):
     def finish(self) -> bool:
         """Waits, and says whether the job ran to its end rather than being killed."""
         status = self.wait()
-        self._reader.join()
-        require(status in (0, -9), f"the job failed:\n{self.output}")
+        self._watcher.join()
+        self._log.seek(0)
+        require(status in (0, -9), f"the job failed:\n{self._log.read().decode()}")
         return status == 0
 
 
@@ -134,7 +142,7 @@ def kill(job: Job, folder: Path, phase: str, delay: float, in_write: bool) -> st
     job.kill()
     if job.finish():
         return None
-    return list(job.began)[-1] + ", in a checkpoint write" * is_writing()
+    return ["start-up", *job.began][-1] + ", in a checkpoint write" * is_writing()
 
 
 def read_scores(path: Path) -> np.ndarray:
@@ -154,6 +162,8 @@ def check_readable(folder: Path, reference: Path) -> None:
             continue
         if path.suffix == ".npz":
             arrays.load(path)
+        elif path.suffix == ".safetensors":
+            arrays.load_weights(path)
         elif path.suffix == ".json":
             json.loads(path.read_bytes())
         elif path.suffix == ".0":
@@ -182,7 +192,7 @@ def main(options: Options) -> None:
         flags, reference, folder = job_flags(root), root / "undisturbed", root / "killed"
         job = Job(flags, reference)
         job.finish()
-        moments = [*(job.began[phase] for phase in PHASES), job.last_output]
+        moments = [*(job.began[phase] for phase in PHASES), job.ended]
         seconds = dict(zip(PHASES, np.diff(moments), strict=True))
 
         while (left := options.kills - landed.total()) > 0:

@@ -7,10 +7,8 @@ import io
 import json
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -22,36 +20,31 @@ from mlcls_tf.runtime import quiet
 def vgg(records_dir: str, size: int, stride: int, batch: int, repeats: int) -> list[float]:
     """Whole-network steps of the training loop, with their input pipeline and both losses."""
     quiet.import_tensorflow()
-    from mlcls_tf.model.architecture import Architecture
-    from mlcls_tf.model.network import Network
-
     from mlcls_tf.data.splits import Plan
-    from mlcls_tf.jobs.config import TrainConfig
+    from mlcls_tf.encoders.encoder import Encoder
+    from mlcls_tf.encoders.spec import EncoderSpec
+    from mlcls_tf.heads.head import Head
+    from mlcls_tf.heads.spec import HeadSpec
     from mlcls_tf.runtime.cluster import Cluster
     from mlcls_tf.runtime.precision import choose_runtime
     from mlcls_tf.training import objectives
-    from mlcls_tf.training.checkpoints import Checkpoints
+    from mlcls_tf.training.journal import Journal
     from mlcls_tf.training.loop import Loop, Schedule
     from mlcls_tf.training.optimizers import Optimization
-    from mlcls_tf.training.summaries import Log
+    from mlcls_tf.training.recipe import Recipe
     from tfrecords_tools.reading import Records
 
     records, cluster, rows = Records(records_dir), Cluster(), np.arange(batch)
-    plan = Plan("train", records.examples("train"), rows, rows)
-    shape = Architecture("dilated_vgg16", size, len(records.classes), stride, dropout=0.3)
+    plan = Plan(records.examples("train"), rows, rows)
     with cluster.strategy.scope():
-        network = Network(shape, choose_runtime())
-    objective = objectives.whole(TrainConfig(), network, plan)
+        spec = EncoderSpec("dilated_vgg16", size, output_stride=stride)
+        encoder = Encoder(spec, choose_runtime())
+        head = Head(HeadSpec(len(records.classes), dropout=0.3), [encoder])
+    objective = objectives.whole(head, encoder, plan, Recipe())
     loop, ends = Loop(cluster, objective, Optimization("adamw", 1e-5, 0.01), 0), []
-    with tempfile.TemporaryDirectory() as folder:
-        # An epoch is one step. The first is traced, and the last writes a checkpoint.
-        schedule, checkpoints = (
-            Schedule(rows, repeats + 2, batch, 0),
-            Checkpoints(Path(folder), "x"),
-        )
-        loop.run(
-            "", schedule, checkpoints, 1e9, Log(None), lambda *_: ends.append(time.perf_counter())
-        )
+    # An epoch is one step. The first is traced, and the last checks the weights.
+    schedule = Schedule(rows, repeats + 2, batch, 0)
+    loop.run(schedule, Journal(), after_epoch=lambda *_: ends.append(time.perf_counter()))
     return (batch / np.diff(ends[:-1])).tolist()
 
 

@@ -21,9 +21,11 @@ from mlcls_tf.heads.head import Head
 from mlcls_tf.heads.spec import HeadSpec
 from mlcls_tf.jobs.config import EvaluateConfig
 from mlcls_tf.jobs.evaluation import evaluate
+from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import FORMAT_VERSION, StoredModel
 from mlcls_tf.runtime import arrays
 from mlcls_tf.runtime.precision import Runtime
+from mlcls_tf.serving.earlier_exports import point_of
 from tfrecords_tools.reading import Records
 
 STORED, V2 = (Path(__file__).parent / name for name in ("format_v1", "format_v2"))
@@ -68,9 +70,6 @@ def test_its_validation_data_is_still_known(stored, tmp_path):
 
 @pytest.mark.parametrize("asked", [{"threshold": 0.8}, {"top_k": 2}, {"min_precision": 0.5}, {}])
 def test_an_earlier_exports_operating_point_is_worked_out(asked):
-    from mlcls_tf.metrics.operating_point import OperatingPoint
-    from mlcls_tf.serving.earlier_exports import point_of
-
     stored = StoredModel.open(V2 / "keras_hub")
     decision = stored.decision(OperatingPoint(**asked))
     thresholds = None if decision.top_k else decision.thresholds.tolist()

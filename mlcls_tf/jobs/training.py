@@ -31,7 +31,7 @@ from mlcls_tf.runtime import devices, precision
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.failures import named_failures
 from mlcls_tf.runtime.progress import Progress
-from mlcls_tf.serving import saved_model
+from mlcls_tf.serving import earlier_exports, saved_model
 from mlcls_tf.training import warm_start
 from mlcls_tf.training.blending import Learnt
 from mlcls_tf.training.journal import Journal
@@ -246,7 +246,7 @@ class _Training:
 
     def _earlier_point(self, stored: StoredModel) -> OperatingPoint:
         """The operating point at which the user exported the model that this one replaces."""
-        point = saved_model.operating_point(self._run.previous / self._run.saved_model.name)
+        point = earlier_exports.exported_point(self._run.previous / self._run.saved_model.name)
         for name, value in point.given().items():
             try:
                 stored.decision(point)

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -53,12 +54,9 @@ def exists(folder: Path) -> bool:
     return all((folder / name).exists() for name in (_METADATA, "saved_model.pb", "variables"))
 
 
-def operating_point(folder: Path) -> OperatingPoint:
-    """The operating point that was asked of the export in `folder`, if there is one."""
-    try:
-        return OperatingPoint(**json.loads((folder / _METADATA).read_bytes())["operating_point"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return OperatingPoint()
+def read_metadata(folder: Path) -> dict[str, Any]:
+    """The JSON that travels in the export."""
+    return json.loads((folder / _METADATA).read_bytes())
 
 
 def _is_replaceable(folder: Path) -> bool:
