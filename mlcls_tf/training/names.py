@@ -62,7 +62,7 @@ def read_names(
     texts, scale = texts_for(classes, descriptions, tower), tower.scale
     del tower
 
-    size = table.TRUNKS["siglip"].image_size
+    size = table.trunk_named(table.HUB_PREFIX + table.NAMES_MODEL).image_size
     found = pretrained.find(table.HUB_PREFIX + table.NAMES_MODEL, size)
     spec = dataclasses.replace(
         found.spec,
