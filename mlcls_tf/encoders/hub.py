@@ -25,16 +25,17 @@ def cached_folder(repository: str) -> Path | None:
     return None
 
 
-def hub_folder(repository: str, flag: str | None) -> Path:
+def hub_folder(repository: str, flag: str | None, needed: str = "config.json") -> Path:
     """The local copy of a model, downloaded if need be, without any file that could hold code.
 
     Args:
         repository: Such as `facebook/dinov2-small`. One in the table of trunks is taken at the
             revision given there.
         flag: The flag by which a user can give a local copy instead, if there is one.
+        needed: A JSON file that a copy made by another library may lack.
     """
     try:
-        if folder := cached_folder(repository):
+        if (folder := cached_folder(repository)) and (folder / needed).exists():
             return folder
         # The settings come first, so that a folder with weights is known to be whole.
         for patterns in (["*.json"], list(_WEIGHTS)):

@@ -78,7 +78,7 @@ class TextTower:
 
     @functools.cached_property
     def _tokenizer(self) -> tokenizers.Tokenizer:
-        tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+        tokenizer = tokenizers.Tokenizer.from_buffer((self._folder / "tokenizer.json").read_bytes())
         tokenizer.enable_truncation(len(self._positions))
         tokenizer.enable_padding(length=len(self._positions))
         return tokenizer

@@ -24,7 +24,7 @@ _LOCAL = {field.name for field in dataclasses.fields(RunOptions)} | {"overwrite"
 # Flags that no checkpoint depends on, or whose effect is compared instead, as the data's is.
 _FREE = _LOCAL | {"eval_split", "folds", "fusion", "precision", "checkpoint_seconds", "second_size"}
 # These change a second head at most, whose checkpoints know what it was taught.
-_FREE |= {"names", "unlabelled", "missing_labels"}
+_FREE |= {"names", "missing_labels"}
 _PATHS = ("trunk", "vgg_weights", "init_from", "unlabelled")
 _MAY_GROW = ("head_epochs", "epochs", "annotator_epochs")
 _FLAGS_NAME, _SPLITS_NAME, _PREVIOUS_MARK = "resolved.flags", "splits.csv", ".previous"

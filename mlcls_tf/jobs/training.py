@@ -152,6 +152,7 @@ class _Training:
             journal=journal,
             warm_start=start,
         )
+        self._progress.say(learnt.describe_unlabelled(plan))
         self._progress.say(learnt.describe_names(self._classes))
         return learnt
 

@@ -52,6 +52,19 @@ class Learnt:
     trained: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
 
+    def describe_unlabelled(self, plan: Plan) -> str:
+        """What became of the plan's unlabelled images, or "" if it has none."""
+        if not len(plan.unlabelled):
+            return ""
+        photos = counted(len(plan.unlabelled), "unlabelled photo")
+        if np.isin(plan.unlabelled, self.trained).any():
+            return f"The head learnt from {photos}, as the class names tagged them."
+        if len(plan.train):
+            return (
+                f"The head did not learn from the {photos}: that needs class names that it trusts."
+            )
+        return "The model is the class names alone. So few photos would teach a head nothing more."
+
     def describe_names(self, classes: Sequence[str]) -> str:
         """What the labels showed of the names, or "" if there were none to judge."""
         if self.trust is None:

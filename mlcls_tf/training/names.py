@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import safetensors
 import tensorflow as tf
 
 from mlcls_tf.data.inference import Inference, Tensors
@@ -16,6 +17,7 @@ from mlcls_tf.heads.names import SOMETHING, NameScores
 from mlcls_tf.heads.names_texts import texts_for
 from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.runtime.progress import Progress
+from tfrecords_tools.base.errors import UserError
 
 SLOPE = 1.3  # The names' logits times this are the log-odds of the classes.
 _PRESENT_ALONE = -1.5  # The best threshold on a class's score against the background alone.
@@ -41,7 +43,7 @@ class Names:
 
 def names_folder() -> Path:
     """The local copy of the model that reads the names, downloaded if need be."""
-    return hub.hub_folder(table.NAMES_MODEL, None)
+    return hub.hub_folder(table.NAMES_MODEL, None, "tokenizer.json")
 
 
 def read_names(
@@ -58,8 +60,14 @@ def read_names(
     """
     assert features.cache_dir, "The names are worth caching."
     progress.expect(_COST * len(rows))
-    tower = TextTower(names_folder(), runtime, features.cache_dir, progress)
-    texts, scale = texts_for(classes, descriptions, tower), tower.scale
+    tower = TextTower(folder := names_folder(), runtime, features.cache_dir, progress)
+    try:
+        texts, scale = texts_for(classes, descriptions, tower), tower.scale
+    except (safetensors.SafetensorError, ValueError, KeyError) as error:
+        raise UserError(
+            f"The copy of {table.NAMES_MODEL} in {folder} is damaged: {error}. Delete it with "
+            f"`hf cache rm model/{table.NAMES_MODEL}`, and run this again."
+        ) from error
     del tower
 
     size = table.trunk_named(table.HUB_PREFIX + table.NAMES_MODEL).image_size

@@ -146,12 +146,14 @@ def test_with_a_trunk_the_names_only_teach(config, tiny_preset, tmp_path):
     assert [set(each.labels) for each in predictions(config)] == list(map(set, SHOWN))
 
 
-def test_unlabelled_photos_train_unless_they_are_validated(labelled, tmp_path):
+def test_unlabelled_photos_train_unless_they_are_validated(labelled, tmp_path, capsys):
     more = Path(write_photos(tmp_path / "more", SHOWN * 2, seed=100))
     picture(SHOWN[1], 0).save(more / "labelled too.png")
     train(dataclasses.replace(labelled, unlabelled=str(more)))
     stored = StoredModel.open(Path(labelled.model_dir))
-    assert len(stored.history["rows"]) == 24 < len(stored.seen.digests) <= 34
+    taught = len(stored.seen.digests) - 24
+    assert len(stored.history["rows"]) == 24 and 0 < taught <= 10
+    assert f"learnt from {taught} unlabelled photos" in capsys.readouterr().out
 
 
 def test_many_unlabelled_photos_teach_a_head(config, tmp_path, monkeypatch):
@@ -186,6 +188,14 @@ def test_many_complete_labels_do_not_ask_for_the_names(config, tmp_path, monkeyp
     train(dataclasses.replace(config, source=source))
     assert "class names" not in capsys.readouterr().out
     assert encoder_kinds(config) == ["dinov2"]
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json"])
+def test_a_damaged_download_is_named(labelled, hub_models, tmp_path, name):
+    folder = hub_models[table.NAMES_MODEL] = tiny_siglip.write_colour_reader(tmp_path / "siglip")
+    (folder / name).write_bytes((folder / name).read_bytes()[:100])
+    with pytest.raises(UserError, match="is damaged"):
+        train(labelled)
 
 
 def test_unlabelled_photos_need_the_names():
