@@ -144,6 +144,20 @@ def with_unlabelled(plan: Plan, more: Examples | None, cache_dir: Path) -> Plan:
     return dataclasses.replace(plan, examples=examples, unlabelled=rows)
 
 
+def leaked(plan: Plan, cache_dir: Path) -> np.ndarray:
+    """bool, for each validation row: whether the weights that score it train on a near copy.
+
+    That happens only where a family is too large to stay whole, as in a set that is all one video.
+    """
+    found = np.zeros(len(plan.examples), bool)
+    if len(plan.train):
+        signatures = near_copies.signatures(plan.examples, cache_dir)
+        for held_out in plan.folds or [plan.validation]:
+            others = signatures[np.setdiff1d(plan.train, held_out)]
+            found[held_out] = near_copies.copies_of(signatures[held_out], others)
+    return found[plan.validation]
+
+
 def default_eval_split(records: Records, trained: Collection[str] = ()) -> str:
     """`test` where that has labels and is not trained on, else the validation data."""
     has_test = "test" in records.splits and "test" not in trained

@@ -59,8 +59,9 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         split = config.split or default_eval_split(records)
         if not config.split and split not in records.splits and trained_on is None:
             split = "+".join(records.splits)
-        is_own = str(records.path.resolve()) == stored.records_dir
-        is_own |= trained_on is not None and not config.source  # The records have been moved.
+        is_own = not config.source and (
+            trained_on is not None or str(records.path.resolve()) == stored.records_dir
+        )
         name = split if is_own else _name_for(records, split, stored.model_dir / FOLDER_NAME)
         metrics = evaluator.run(split, name, trained_on)
         cluster.wait()
@@ -100,7 +101,7 @@ class Evaluator:
             examples, scores = trained_on.subset(stored.history["rows"]), stored.history
             subject = f"the validation images of {self.records.source}"
             note, chances = stored.validation.note, stored.history.get("chances")
-            about = About(subject, "validation", True, note, chances=chances)
+            about = About(subject, "validation", True, note, scores.get("leaked"), chances=chances)
             features = self._features(examples)
             maps = self._held_out_maps(features)
         else:

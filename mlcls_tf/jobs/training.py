@@ -11,6 +11,7 @@ import numpy as np
 
 from mlcls_tf.data import near_copies
 from mlcls_tf.data.split_names import VALIDATION, split_names
+from mlcls_tf.data.splits import leaked
 from mlcls_tf.encoders.features import Features
 from mlcls_tf.jobs import run_folder
 from mlcls_tf.jobs.cache_contents import size_notice
@@ -238,6 +239,7 @@ class _Training:
             **seen.to_arrays(),
             **fold_arrays(plan.validation, plan.folds, learnt.fold_weights),
             "rows": plan.validation,
+            "leaked": leaked(plan, self._config.cache_path),
             "states": plan.examples.states[plan.validation],
             "fitted": np.array(
                 [plan.examples.digests[row] for row in plan.validation if is_labelled], "S"

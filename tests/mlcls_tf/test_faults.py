@@ -157,8 +157,8 @@ def test_a_damaged_shard_is_named(warm_config, tmp_path, monkeypatch, while_runn
     records = shutil.copytree(warm_config.records_dir, tmp_path / "records")
     shard = next(records.glob("*-train.tfrecord*"))
     if while_running:
-        fit = training.fit
-        monkeypatch.setattr(training, "fit", lambda *a, **k: flip_a_byte(shard) or fit(*a, **k))
+        learn = training.learn
+        monkeypatch.setattr(training, "learn", lambda *a, **k: flip_a_byte(shard) or learn(*a, **k))
     else:
         flip_a_byte(shard)
     with pytest.raises(UserError) as error:
@@ -173,7 +173,7 @@ def exhaust_tensorflow(shape):
 
 @pytest.mark.parametrize("allocate", [exhaust_tensorflow, np.ones])
 def test_running_out_of_memory_is_named(warm_config, monkeypatch, allocate):
-    monkeypatch.setattr(training, "fit", lambda *_, **__: allocate([2**55]))
+    monkeypatch.setattr(training, "learn", lambda *_, **__: allocate([2**55]))
     with pytest.raises(UserError, match=r"Out of memory.*--batch_size"):
         train(warm_config)
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import mlcls_tf
-from mlcls_tf.data.splits import plan_splits
+from mlcls_tf.data.splits import leaked, plan_splits
 from mlcls_tf.jobs import evaluation
 from mlcls_tf.jobs.config import EvaluateConfig, TrainConfig
 from mlcls_tf.jobs.training import train
@@ -47,6 +47,14 @@ def test_near_copies_stay_on_one_side(tmp_path, folds):
     plan = plan_splits(Records(records_of_rows(rows)), tmp_path, folds=folds)
     for held_out in plan.folds or [plan.validation]:
         assert 0 < len(held_out) < 40 and len(held_out) == 4 * len(set(held_out // 4))
+    assert not leaked(plan, tmp_path).any()
+
+
+def test_the_frames_of_one_video_cannot_be_kept_apart_and_are_marked(tmp_path):
+    scene = Image.fromarray(dead_leaves(1, 240)[0])
+    frames = [scene.crop((at // 4, at // 8, 200 + at // 4, 200 + at // 8)) for at in range(120)]
+    rows = [row(jpeg(frame, 70 + at % 8), at) for at, frame in enumerate(frames)]
+    assert leaked(plan_splits(Records(records_of_rows(rows)), tmp_path), tmp_path).mean() > 0.9
 
 
 def test_the_sources_own_splits_share_copies_and_groups(tiny_preset, tmp_path, no_monitor):

@@ -94,7 +94,7 @@ def test_overwrite_withdraws_the_results_and_keeps_the_model_until_there_is_anot
     folder = Path(finished.model_dir)
     model = contents(folder / "model")
     (folder / "notes.txt").write_text("mine")
-    train_until(dataclasses.replace(finished, seed=1, overwrite=True), "fit")
+    train_until(dataclasses.replace(finished, seed=1, overwrite=True), "learn")
     names = {each.name for each in folder.glob("[!.]*")}
     assert names == {"model", "notes.txt", "previous", "resolved.flags", "run.json", "splits.csv"}
     assert contents(folder / "model") == model
@@ -120,13 +120,13 @@ def test_overwrite_keeps_the_last_finished_model_with_its_scores(finished):
     folder = Path(finished.model_dir)
     first = {name: contents(folder / name) for name in ("model", "eval", "saved_model")}
     # A run that never finished must not take the finished one's place.
-    train_until(dataclasses.replace(finished, seed=1, overwrite=True), "fit")
+    train_until(dataclasses.replace(finished, seed=1, overwrite=True), "learn")
     train(dataclasses.replace(finished, seed=2, overwrite=True))
     assert {name: contents(folder / "previous" / name) for name in first} == first
     assert mlcls_tf.load(folder / "previous").metrics["images"] == 24
 
     second = contents(folder / "eval")
-    train_until(dataclasses.replace(finished, seed=3, overwrite=True), "fit")
+    train_until(dataclasses.replace(finished, seed=3, overwrite=True), "learn")
     assert (
         contents(folder / "previous/eval") == second and not (folder / "previous/previous").exists()
     )
@@ -212,14 +212,14 @@ def test_a_warm_start_outlives_its_parent_and_overwrite_reads_it_anew(warm_confi
     values = json.loads(description.read_text())
 
     description.unlink()
-    train_until(config, "fit")
+    train_until(config, "learn")
     description.write_text(json.dumps(values | {"cache_dir": "changed"}))
-    train_until(dataclasses.replace(config, overwrite=True), "fit")
+    train_until(dataclasses.replace(config, overwrite=True), "learn")
     assert "changed" not in kept.read_text()
     arguments = dataclasses.replace(config, overwrite=True, seed=1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training.RunFolder, "has_work", lambda _: True)  # As after a kill.
-        train_until(arguments, "fit")
+        train_until(arguments, "learn")
     assert "changed" in kept.read_text()
 
 

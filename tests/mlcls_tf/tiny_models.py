@@ -53,6 +53,7 @@ SPECS = {
     "dinov2_gated": EncoderSpec(
         "dinov2", 32, settings=DINOV2 | {"registers": 2, "activation": "swiglu"}
     ),
+    "siglip": EncoderSpec("siglip", 32, settings=DINOV2 | {"activation": "gelu_tanh"}),
     "keras_hub": EncoderSpec("keras_hub", 32, settings=RESNET),
     "keras_hub_vit": EncoderSpec("keras_hub", 32, settings=VIT),
 }
