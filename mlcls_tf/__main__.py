@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "mlcls_tf.train",
     "predict": "mlcls_tf.predict",
     "evaluate": "mlcls_tf.evaluate",
+    "compare": "mlcls_tf.compare",
     "export": "mlcls_tf.export",
     "clean": "mlcls_tf.clean",
     "convert": "tfrecords_tools.convert",

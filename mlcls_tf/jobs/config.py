@@ -26,17 +26,23 @@ _RANGES = {"image_size": (16, 2048), "folds": (0, 100), "checkpoint_seconds": (0
 
 
 @dataclasses.dataclass(frozen=True)
-class RunOptions(SourceOptions):
-    """What train and evaluate share."""
+class CacheOptions(SourceOptions):
+    """What the commands that read labelled images share."""
 
-    model_dir: str | None = _start(
-        None, "The model's folder. Training defaults to runs/NAME, after the flagfile or source."
-    )
     cache_dir: str | None = _run(None, "The feature cache. Default: in the user's cache folder.")
 
     @property
     def cache_path(self) -> Path:
         return path_of(self.cache_dir) if self.cache_dir else files.user_cache() / "features"
+
+
+@dataclasses.dataclass(frozen=True)
+class RunOptions(CacheOptions):
+    """What train and evaluate share."""
+
+    model_dir: str | None = _start(
+        None, "The model's folder. Training defaults to runs/NAME, after the flagfile or source."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,6 +190,14 @@ class EvaluateConfig(RunOptions):
     split: str | None = _start(
         None, "The split to score. Default: test if it has labels, else val, else the only split."
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class CompareConfig(CacheOptions):
+    """Comparing two models. Without a source, the labels are those of the new one's records."""
+
+    output: str | None = _start(None, "A folder for the files. Default: NEW/eval/compare.")
+    overwrite: bool = flag(False, "Replace a flips.csv that has been edited.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,14 +17,14 @@ from mlcls_tf.data.splits import default_eval_split
 from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.features import Features
 from mlcls_tf.heads.names import AnyHead, build_head
-from mlcls_tf.jobs.config import EvaluateConfig, model_path
+from mlcls_tf.jobs.config import CacheOptions, EvaluateConfig, model_path
 from mlcls_tf.jobs.matching import ClassMatch
 from mlcls_tf.metrics.missing_labels import caveat
 from mlcls_tf.metrics.results import About, Scored, describe, write_results
 from mlcls_tf.model.folder import StoredModel, check_no_links
 from mlcls_tf.model.model import Model
 from mlcls_tf.model.scorer import Scorer, shippable_logits
-from mlcls_tf.runtime import devices
+from mlcls_tf.runtime import arrays, devices
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.failures import named_failures
 from mlcls_tf.runtime.progress import Progress
@@ -35,6 +35,7 @@ from tfrecords_tools.images.decoding import open_upright
 from tfrecords_tools.reading import Examples, Records
 
 FOLDER_NAME = "eval"
+LOGITS_NAME = "logits.npz"  # By the images' digests, so that comparing needs no second pass.
 
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         with cluster.strategy.scope():
             model = stored.load()
         progress.say(devices.describe(cluster, model.encoders[0].runtime)[0])
-        cache_dir = _cache_dir(config, stored, model)
+        cache_dir = feature_cache(config, stored, model)
         evaluator = Evaluator(stored, model, records, cache_dir, cluster, progress)
         trained_on = _training_examples(stored, records)
         split = config.split or default_eval_split(records)
@@ -138,6 +139,8 @@ class Evaluator:
         )
         files.remove_partials(folder.parent)
         files.discard(folder)  # Or a kill could leave new scores beside an earlier report.
+        digests = np.array(examples.digests, "S")
+        arrays.save(folder / LOGITS_NAME, {"digests": digests, "logits": scores[stored.output]})
         return write_results(
             folder,
             scored,
@@ -230,7 +233,7 @@ def _name_for(records: Records, split: str, evaluations: Path) -> str:
     return f"{name}-{digest}" if is_taken else name
 
 
-def _cache_dir(config: EvaluateConfig, stored: StoredModel, model: Model) -> Path:
+def feature_cache(config: CacheOptions, stored: StoredModel, model: Model) -> Path:
     """The training's cache only if it has this encoder's features: a model may name any folder."""
     if stored.frozen_trunk and not config.cache_dir:
         trained_with = Path(stored.cache_dir)

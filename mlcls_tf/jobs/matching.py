@@ -12,6 +12,13 @@ from tfrecords_tools.records.states import UNKNOWN
 from tfrecords_tools.sources.vocabulary import class_key
 
 
+def columns_of(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    """int [len(names)]: the place of each name among `classes`, in any spelling, or -1."""
+    places = {class_key(name): at for at, name in enumerate(classes)}
+    exact = {name: at for at, name in enumerate(classes)}
+    return np.array([exact.get(name, places.get(class_key(name), -1)) for name in names])
+
+
 class ClassMatch:
     """Matches names as conversion does, so `Cat` is `cat`. Records must share a class to match.
 
@@ -20,12 +27,7 @@ class ClassMatch:
     """
 
     def __init__(self, classes: Sequence[str], records: Records) -> None:
-        places = {class_key(name): at for at, name in enumerate(classes)}
-        exact = {name: at for at, name in enumerate(classes)}
-        self._count = len(classes)
-        self._columns = np.array(
-            [exact.get(name, places.get(class_key(name), -1)) for name in records.classes]
-        )
+        self._count, self._columns = len(classes), columns_of(records.classes, classes)
         extra = [name for name, at in zip(records.classes, self._columns, strict=True) if at < 0]
         lacking = [name for at, name in enumerate(classes) if at not in self._columns]
         if len(lacking) == len(classes):

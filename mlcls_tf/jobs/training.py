@@ -15,6 +15,7 @@ from mlcls_tf.data.splits import leaked
 from mlcls_tf.encoders.features import Features
 from mlcls_tf.jobs import run_folder
 from mlcls_tf.jobs.cache_contents import size_notice
+from mlcls_tf.jobs.comparison import against_previous
 from mlcls_tf.jobs.config import TrainConfig, model_path
 from mlcls_tf.jobs.evaluation import Evaluator
 from mlcls_tf.jobs.names_choice import NamesChoice
@@ -80,6 +81,7 @@ def train(config: TrainConfig, cluster: Cluster | None = None) -> dict[str, Any]
             seconds |= learnt.seconds | {"export": evaluating - exporting}
             seconds |= {"evaluate": now - evaluating, "this_command": now - began}
             job.finish(model, metrics, seconds)
+            job.compare(stored)
         cluster.wait()
     return metrics
 
@@ -227,6 +229,12 @@ class _Training:
         lines = [f"{name + ':':17}{path}" for name, path in places.items() if path.exists()]
         self._progress.say("\n".join(["", describe(metrics), "", *lines]))
         self._progress.say(size_notice() or "")
+
+    def compare(self, stored: StoredModel) -> None:
+        """After a retraining, says whether the model is better than the one that it replaced."""
+        if (previous := self._run.previous).exists():
+            data = self._ready.records, self._plan, self._config.cache_path
+            self._progress.say(against_previous(previous, stored, *data))
 
     def _history(self, learnt: Learnt) -> dict[str, np.ndarray]:
         """What later commands need to know of the training; see `StoredModel.history`."""

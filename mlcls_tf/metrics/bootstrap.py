@@ -30,13 +30,7 @@ def intervals(
     could differ from all of these without one having been drawn: about 3.7 / n of them.
     """
     family = support.family_numbers(len(states), families)
-    count = family.max() + 1
-    random = np.random.default_rng(0)
-    weights = np.empty((len(states), RESAMPLES), np.float32)
-    for column in weights.T:
-        column[:] = np.bincount(random.integers(count, size=count), minlength=count)[family]
-    telling = min(len(np.unique(family[(states == s).any(1)])) for s in (PRESENT, ABSENT))
-    unseen = 1 - 0.025 ** (1 / telling) if telling else 1
+    weights, unseen = resampling_weights(family), unseen_share(telling_families(states, family))
     samples = measures.label_figures(weighted_counts(labels, states, weights))
     aps = [weighted_ap(*column, weights) for column in measures.columns(scores, states)]
     samples["map"] = measures.class_mean(np.stack(aps, axis=-1))
@@ -49,6 +43,25 @@ def intervals(
             above = max(high - middle, unseen * (1 - figure))
             result[name] = max(figure - below, 0.0), min(figure + above, 1.0)
     return result
+
+
+def resampling_weights(family: np.ndarray) -> np.ndarray:
+    """float32 [N, B]: how often each resample draws each image, whose `family` [N] is from 0."""
+    count, random = family.max() + 1, np.random.default_rng(0)
+    weights = np.empty((len(family), RESAMPLES), np.float32)
+    for column in weights.T:
+        column[:] = np.bincount(random.integers(count, size=count), minlength=count)[family]
+    return weights
+
+
+def telling_families(states: np.ndarray, family: np.ndarray) -> int:
+    """How many families have a class or how many lack one, whichever is fewer."""
+    return min(len(np.unique(family[(states == s).any(1)])) for s in (PRESENT, ABSENT))
+
+
+def unseen_share(draws: int, chance: float = 0.025) -> float:
+    """The share of all images that so many draws would all miss with the given chance."""
+    return 1 - chance ** (1 / draws) if draws else 1
 
 
 def weighted_counts(labels: np.ndarray, states: np.ndarray, weights: np.ndarray) -> measures.Counts:
