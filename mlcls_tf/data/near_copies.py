@@ -13,7 +13,15 @@ from mlcls_tf.data import signature, signature_index, signature_matching
 from mlcls_tf.data.signature import VERSION
 from mlcls_tf.data.signature_cache import signatures
 
-__all__ = ["VERSION", "copies_of", "declared_families", "families", "links", "signatures"]
+__all__ = [
+    "VERSION",
+    "components",
+    "copies_of",
+    "declared_families",
+    "families",
+    "links",
+    "signatures",
+]
 
 _TRIES = 4  # How many proposed pairs are checked for each image.
 _FAMILY_TRIES = 32  # And for each family that has grown, in each later round.
@@ -64,7 +72,7 @@ def declared_families(groups: Sequence[str], digests: Sequence[str]) -> np.ndarr
         for kind, keys in enumerate((groups, digests))
         for row, key in enumerate(keys)
     ]
-    return _components(np.array(ends, int).reshape(-1, 2), len(groups))
+    return components(np.array(ends, int).reshape(-1, 2), len(groups))
 
 
 def links(signatures: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,7 +105,7 @@ def links(signatures: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.nda
         strong = ends[chosen][similarity >= _STRONG]
         if not len(strong):
             break
-        family = _components(family[strong], len(known))[family]
+        family = components(family[strong], len(known))[family]
         has_grown = np.isin(np.arange(len(known)), family[strong])
         pairs = pairs[~chosen]
     similarity = np.concatenate(scores)
@@ -130,7 +138,7 @@ def _is_early(owners: np.ndarray, count: int) -> np.ndarray:
     return is_early
 
 
-def _components(ends: np.ndarray, count: int) -> np.ndarray:
+def components(ends: np.ndarray, count: int) -> np.ndarray:
     """int [count]: numbers the connected parts of a graph, whose edges are int [E, 2]."""
     graph = sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(count, count))
     return sparse.csgraph.connected_components(graph, directed=False)[1]

@@ -122,8 +122,7 @@ class NamedHead:
             logits += found["cnn"] * blend.of_head
             evidence = tf.image.resize(evidence, found["evidence"].shape[1:3])
             evidence += found["evidence"] * blend.of_head
-        margin = tf.reduce_max(named["alone"], axis=1, keepdims=True) - SOMETHING
-        logits = tf.minimum(logits, tf.maximum(_LIFT * margin, _SINK * margin) + blend.ceiling)
+        logits = limited(logits, named["alone"], blend.ceiling)
         return {"cnn": logits, "evidence": evidence, "embedding": windows[:, 0]}
 
 
@@ -133,6 +132,12 @@ AnyHead = Head | NamedHead
 def build_head(spec: HeadSpec, encoders: Sequence[Encoder]) -> AnyHead:
     """The head that a spec describes, with untrained weights."""
     return NamedHead(spec, encoders) if spec.texts else Head(spec, encoders)
+
+
+def limited(logits: tf.Tensor, alone: tf.Tensor, ceiling: tf.Tensor) -> tf.Tensor:
+    """Keeps `logits` [N, C] under the `ceiling` [C] where no class stands out in `alone` [N, C]."""
+    margin = tf.reduce_max(alone, axis=1, keepdims=True) - SOMETHING
+    return tf.minimum(logits, tf.maximum(_LIFT * margin, _SINK * margin) + ceiling)
 
 
 def _pooled(scores: tf.Tensor) -> tf.Tensor:

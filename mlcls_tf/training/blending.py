@@ -104,11 +104,12 @@ def finish(
         parts = fitted.held_out, fitted.fold_weights, chances, trust
         return Learnt(features.encoders, fitted.head, decisions, *parts)
 
-    blend = trust or _without_labels(states.shape[1], _TAUGHT_SHARE if fitted else 0)
+    blend = trust or without_labels(states.shape[1], _TAUGHT_SHARE if fitted else 0)
     decision = Decision.fit(
         blend.apply(head_logits, names.logits[plan.validation]), states, chances
     )
-    ceiling = _ceilings(plan, names, blend, decision)
+    rows = np.union1d(plan.train, plan.validation)
+    ceiling = ceilings(plan.examples.states[rows], names.see_something[rows], blend, decision)
     encoders, head = _named_head(features, fitted, names)
     head.blend.set_weights([blend.head, blend.name, blend.bias, ceiling])
     fold_weights = fitted.fold_weights if fitted else []
@@ -116,21 +117,23 @@ def finish(
     return Learnt(encoders, head, {"cnn": decision}, held_out, fold_weights, chances, trust)
 
 
-def _without_labels(classes: int, head_share: float) -> Trust:
+def without_labels(classes: int, head_share: float) -> Trust:
+    """The weights where no labels can fit them."""
     head, name = (np.full(classes, SLOPE * share) for share in (head_share, 1 - head_share))
     return Trust(head, name, np.zeros(classes))
 
 
-def _ceilings(plan: Plan, names: Names, trust: Trust, decision: Decision) -> np.ndarray:
+def ceilings(
+    states: np.ndarray, see_something: np.ndarray, trust: Trust, decision: Decision
+) -> np.ndarray:
     """Keeps each class under its threshold in a photo where the names see none of the classes.
 
     Training images that all have a tag teach a head that some class is always there. A class is
     left alone if its name is not trusted, or if the names see nothing in many of its own images.
     """
-    rows = np.union1d(plan.train, plan.validation)
-    shares = positive_shares(plan.examples.states[rows], None)
+    shares = positive_shares(states)
     present = shares == 1
-    seen = (present[names.see_something[rows]].sum(axis=0) + 2) / (present.sum(axis=0) + 2)
+    seen = (present[see_something].sum(axis=0) + 2) / (present.sum(axis=0) + 2)
     empty = np.sum((shares == 0).all(axis=1))
     is_limited = trust.is_high & (seen >= _LEAST_SEEN) & (empty < _ENOUGH_EMPTY)
     cuts = (logit(decision.thresholds.clip(1e-6, 0.5)) - decision.bias) / decision.slope

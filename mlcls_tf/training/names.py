@@ -46,6 +46,57 @@ def names_folder() -> Path:
     return hub.hub_folder(table.NAMES_MODEL, None, "tokenizer.json")
 
 
+def name_scores(
+    classes: Sequence[str],
+    descriptions: Mapping[str, str],
+    runtime: Runtime,
+    cache_dir: Path,
+    progress: Progress,
+    strategy: tf.distribute.Strategy | None = None,
+) -> NameScores:
+    """The layer that compares windows with the names. Its `threshold_shift` is still to be set."""
+    tower = TextTower(folder := names_folder(), runtime, cache_dir, progress)
+    try:
+        texts, scale = texts_for(classes, descriptions, tower), tower.scale
+    except (safetensors.SafetensorError, ValueError, KeyError) as error:
+        raise UserError(
+            f"The copy of {table.NAMES_MODEL} in {folder} is damaged: {error}. Delete it with "
+            f"`hf cache rm model/{table.NAMES_MODEL}`, and run this again."
+        ) from error
+    with (strategy or tf.distribute.get_strategy()).scope():
+        scores = NameScores(texts.embeddings.shape[1], *texts.rivals.shape)
+    scores.texts.assign(scale * texts.embeddings.T)
+    scores.rivals.assign(texts.rivals.astype(np.float32))
+    return scores
+
+
+def names_encoder(
+    input_size: int, runtime: Runtime, strategy: tf.distribute.Strategy | None = None
+) -> Encoder:
+    """Gives SigLIP's windows. It takes squares of `input_size`, unless that is too small for it."""
+    size = table.trunk_named(table.HUB_PREFIX + table.NAMES_MODEL).image_size
+    found = pretrained.find(table.HUB_PREFIX + table.NAMES_MODEL, size)
+    spec = dataclasses.replace(
+        found.spec,
+        settings=found.spec.settings | {"windows": True},
+        input_size=max(input_size, size),
+    )
+    with (strategy or tf.distribute.get_strategy()).scope():
+        encoder = pretrained.first_encoder(dataclasses.replace(found, spec=spec), runtime)
+    del found
+    encoder.round_kernels()
+    return encoder
+
+
+def threshold_shift(logits: np.ndarray, alone: np.ndarray) -> np.ndarray:
+    """[1]: what to add to the `logits` [N, C] of `NameScores`, so that 0 is their threshold.
+
+    The classes are each other's rivals, so their logits depend on how many there are. Scores
+    against the background `alone` do not, and lend the logits their threshold.
+    """
+    return np.mean(alone - logits, keepdims=True)[0] - _PRESENT_ALONE
+
+
 def read_names(
     classes: Sequence[str],
     descriptions: Mapping[str, str],
@@ -54,37 +105,12 @@ def read_names(
     runtime: Runtime,
     progress: Progress,
 ) -> Names:
-    """Scores `rows` of the examples of `features`, whose cache keeps the work.
-
-    The encoder takes the same square as those of `features`, unless that is too small for it.
-    """
+    """Scores `rows` of the examples of `features`, whose cache keeps the work."""
     assert features.cache_dir, "The names are worth caching."
     progress.expect(_COST * len(rows))
-    tower = TextTower(folder := names_folder(), runtime, features.cache_dir, progress)
-    try:
-        texts, scale = texts_for(classes, descriptions, tower), tower.scale
-    except (safetensors.SafetensorError, ValueError, KeyError) as error:
-        raise UserError(
-            f"The copy of {table.NAMES_MODEL} in {folder} is damaged: {error}. Delete it with "
-            f"`hf cache rm model/{table.NAMES_MODEL}`, and run this again."
-        ) from error
-    del tower
-
-    size = table.trunk_named(table.HUB_PREFIX + table.NAMES_MODEL).image_size
-    found = pretrained.find(table.HUB_PREFIX + table.NAMES_MODEL, size)
-    spec = dataclasses.replace(
-        found.spec,
-        settings=found.spec.settings | {"windows": True},
-        input_size=max(features.encoders[0].spec.input_size, size),
-    )
-    with features.cluster.strategy.scope():
-        encoder = pretrained.first_encoder(dataclasses.replace(found, spec=spec), runtime)
-        scores = NameScores(encoder.shape[-1], *texts.rivals.shape)
-    del found
-    encoder.round_kernels()
-    scores.texts.assign(scale * texts.embeddings.T)
-    scores.rivals.assign(texts.rivals.astype(np.float32))
-
+    strategy = features.cluster.strategy
+    scores = name_scores(classes, descriptions, runtime, features.cache_dir, progress, strategy)
+    encoder = names_encoder(features.encoders[0].spec.input_size, runtime, strategy)
     windows = features.by([encoder])
     windows.extract(rows, progress.scaled(_COST))
 
@@ -92,10 +118,8 @@ def read_names(
         named = scores(tf.cast(windows.of(batch)[0], tf.float32))
         return {"logits": named["logits"], "alone": named["alone"]}
 
-    named = Inference(features.cluster, windows.load, score, 32, size**2)(rows)
-    # The classes are each other's rivals, so their logits depend on how many there are. Scores
-    # against the background alone do not, and lend the logits their threshold.
-    shift = np.mean(named["alone"] - named["logits"], keepdims=True)[0] - _PRESENT_ALONE
+    named = Inference(features.cluster, windows.load, score, 32, encoder.spec.image_size**2)(rows)
+    shift = threshold_shift(named["logits"], named["alone"])
     scores.shift.assign(shift)
     logits = np.full(features.examples.states.shape, np.nan, np.float32)
     see_something = np.zeros(len(logits), bool)

@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mlcls_tf.encoders import hub, table
 from mlcls_tf.jobs.config import TrainConfig
+from tests.mlcls_tf import tiny_siglip
 from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.sources import demo
 from tfrecords_tools.sources.options import SourceOptions
@@ -134,3 +136,29 @@ def start_train(tmp_path):
     for process in started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="session")
+def reader(tmp_path_factory):
+    return tiny_siglip.write_colour_reader(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture
+def hub_models(monkeypatch, reader, tiny_preset):
+    """The hub's cache, which a test may empty. Nothing can be downloaded."""
+    models = {table.NAMES_MODEL: reader, table.DEFAULT_TRUNK.removeprefix("hf://"): tiny_preset}
+
+    def refuse(*_, **__):
+        raise OSError("There is no connection.")
+
+    monkeypatch.setattr(hub, "cached_folder", models.get)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    return models
+
+
+@pytest.fixture
+def tiny_defaults(hub_models, monkeypatch):
+    """`hub_models`, with a default size of image that suits the tiny trunk and SigLIP."""
+    kind = table.kind_named(table.DEFAULT_TRUNK)
+    monkeypatch.setitem(table.TRUNKS, kind, dataclasses.replace(table.TRUNKS[kind], image_size=224))
+    return hub_models

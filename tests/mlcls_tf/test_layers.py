@@ -10,7 +10,18 @@ import mlcls_tf
 from mlcls_tf.encoders.table import TRUNKS
 
 ROOT = Path(mlcls_tf.__file__).parent
-LAYERS = ["runtime", "data", "encoders", "heads", "metrics", "model", "training", "serving", "jobs"]
+LAYERS = [
+    "runtime",
+    "data",
+    "encoders",
+    "heads",
+    "metrics",
+    "model",
+    "training",
+    "active",
+    "serving",
+    "jobs",
+]
 
 
 def imports(path):

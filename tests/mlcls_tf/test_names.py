@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import mlcls_tf
-from mlcls_tf.encoders import hub, table
+from mlcls_tf.encoders import table
 from mlcls_tf.jobs.config import TrainConfig
 from mlcls_tf.jobs.training import train
 from mlcls_tf.model.folder import StoredModel
@@ -53,24 +53,6 @@ def predictions(config):
 
 def encoder_kinds(config):
     return [each.kind for each in StoredModel.open(Path(config.model_dir)).encoders]
-
-
-@pytest.fixture(scope="module")
-def reader(tmp_path_factory):
-    return tiny_siglip.write_colour_reader(tmp_path_factory.mktemp("siglip"))
-
-
-@pytest.fixture
-def hub_models(monkeypatch, reader, tiny_preset):
-    """The hub's cache, which a test may empty. Nothing can be downloaded."""
-    models = {table.NAMES_MODEL: reader, table.DEFAULT_TRUNK.removeprefix("hf://"): tiny_preset}
-
-    def refuse(*_, **__):
-        raise OSError("There is no connection.")
-
-    monkeypatch.setattr(hub, "cached_folder", models.get)
-    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
-    return models
 
 
 @pytest.fixture

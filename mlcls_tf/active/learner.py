@@ -1,0 +1,164 @@
+"""Learns from a person's answers in about a second, while the photos are still being encoded."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from scipy.special import expit, logit, logsumexp
+
+from mlcls_tf.active import audit, quick
+from mlcls_tf.active.distinct import Distinct
+from mlcls_tf.active.encoding import Encoding
+from mlcls_tf.active.naming import Naming
+from mlcls_tf.active.pool import Pool, read
+from mlcls_tf.active.proposals import Proposals
+from mlcls_tf.active.space import Space
+from mlcls_tf.data import near_copies
+from mlcls_tf.runtime.progress import Progress
+from mlcls_tf.training.names import name_scores
+from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.records.states import PRESENT, UNKNOWN
+
+_MOST_LABELLED = 2000  # The probe's time grows with the cube of this.
+_BLOCK = 2048
+
+
+class Learner(Encoding):
+    """Photos and classes. `start` encodes the photos, and `learn` makes proposals for them.
+
+    A row is a position in `photos`. The features go to the cache in which `train` looks for them.
+    """
+
+    def __init__(
+        self,
+        photos: Sequence[Path],
+        classes: Mapping[str, str],
+        cache_dir: Path,
+        say: Callable[[str], object] = print,
+        seed: int = 0,
+    ) -> None:
+        """`classes` has each name's description or "", and `seed` sets the audit's order."""
+        self._order = audit.audit_order(photos, seed)
+        super().__init__(photos, self._order, cache_dir, say)
+        self._classes, self._learning = dict(classes), threading.Lock()
+        self._naming: Naming | None = None
+
+    def set_classes(self, classes: Mapping[str, str]) -> None:
+        """After classes were added, renamed or merged. The next `learn` reads the new names."""
+        with self._learning:
+            if list(classes.items()) != list(self._classes.items()):
+                self._classes, self._naming = dict(classes), None
+
+    def learn(self, states: np.ndarray, asked: np.ndarray | None = None) -> Proposals:
+        """Proposals for the photos that are encoded, after waiting for the first of them.
+
+        Args:
+            states: int8 [N, C], the labels so far.
+            asked: bool [N, C], the cells that were answered with "not sure" or skipped. Those that
+                are known count as asked anyway.
+        """
+        self.wait(1)
+        with self._learning:
+            pool, encoded, states = self.pool, self.encoded, np.array(states, np.int8)
+            if not (pool and encoded.any()):
+                raise UserError("No image could be read.")
+            if states.shape != (shape := (len(encoded), len(self._classes))) or not shape[1]:
+                raise ValueError(f"the states are {states.shape}, for photos and classes {shape}")
+            asked = (states != UNKNOWN) | (False if asked is None else asked)
+            if self.uses_names and not self._naming:
+                names = list(self._classes), self._classes, pool.features.encoders[-1].runtime
+                self._naming = Naming(name_scores(*names, self._cache_dir, Progress()), pool)
+            return self._propose(pool, encoded, states, asked)
+
+    def _propose(
+        self, pool: Pool, encoded: np.ndarray, states: np.ndarray, asked: np.ndarray
+    ) -> Proposals:
+        named = self._naming.named(encoded) if self._naming else None
+        rows = self._order[encoded[self._order]]
+        space = Space.of(pool.vectors, rows, pool.widths)
+        taught = _teaching_rows(rows, states)
+        families, files = np.zeros(0, int), pool.files
+        if len(taught):
+            digests = [files.examples.digests[row] for row in taught]
+            families = near_copies.families(files.signatures[taught], [""] * len(taught), digests)
+        lesson = named and named.rows(taught), states[taught], families
+        probe, blend = quick.fit_quick(space(pool.vectors[taught]), *lesson)
+
+        scores = np.full(states.shape, np.nan, np.float32)
+        for block in np.array_split(rows, -(-len(rows) // _BLOCK)):
+            predicted = space(pool.vectors[block]) @ probe.weights + probe.bias
+            scores[block] = blend.scores(predicted, named and named.rows(block))
+        held_out = scores.copy()
+        held_out[taught] = np.where(
+            states[taught] == UNKNOWN, scores[taught], blend.scores(probe.held_out, lesson[0])
+        )
+
+        drawn = self._drawn(pool, encoded, asked)
+        sample = audit.sample_states(states[drawn], asked[drawn])
+        is_taught = np.isin(drawn[: len(sample)], taught)
+        estimate = audit.Estimate(int(is_taught.sum()), (None,) * states.shape[1])
+        if estimate.photos >= audit.LEAST_PHOTOS:
+            places = np.flatnonzero(np.isin(taught, drawn[: len(sample)]))
+            estimate = audit.estimate(*quick.held_out(probe, *lesson, places), sample[is_taught])
+
+        # The second part of a vector is the mean of the first encoder's cells.
+        part = slice(pool.widths[0], 2 * pool.widths[0])
+        weights = space.gain[part, None] * probe.weights[part] * blend.trust.head
+        maps = functools.partial(_maps, pool, weights, self._naming, blend.trust.name, scores)
+        proposed = encoded, scores, held_out, blend.decision.thresholds, estimate, maps
+        return Proposals(tuple(self._classes), *proposed, states, asked, self._order, pool, space)
+
+    def _drawn(self, pool: Pool, encoded: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        """The photos at the front of the audit's order that have answers.
+
+        Photos that `Proposals.next` does not offer are passed over: those that cannot be read, and
+        near copies of photos with answers.
+        """
+        files, is_begun = pool.files, asked.any(axis=1) & encoded
+        rows = self._order[~np.isin(self._order, list(files.problems))]
+        distinct = Distinct(files.examples.digests, files.signatures, np.flatnonzero(is_begun))
+        others, start, size = np.flatnonzero(~is_begun[rows]), 0, 8
+        while len(places := others[start : start + size]):
+            is_passed = encoded[rows[places]] & distinct.are_repeats(rows[places])
+            if not is_passed.all():
+                rows = rows[: places[is_passed.argmin()]]
+                break
+            start, size = start + size, 4 * size
+        return rows[is_begun[rows]]
+
+
+def _teaching_rows(rows: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """Those of `rows` that have labels, in their order.
+
+    Of too many, half the places go to the first and the rest to those with the rarest classes.
+    """
+    rows = rows[(states[rows] != UNKNOWN).any(axis=1)]
+    present = states[rows] == PRESENT
+    turns = np.where(present, present.cumsum(axis=0), len(rows)).min(axis=1)
+    turns[: _MOST_LABELLED // 2] = 0
+    return rows[np.sort(np.argsort(turns, kind="stable")[:_MOST_LABELLED])]
+
+
+def _maps(
+    pool: Pool,
+    weights: np.ndarray,
+    naming: Naming | None,
+    name_weights: np.ndarray,
+    scores: np.ndarray,
+    row: int,
+) -> np.ndarray:
+    """Spreads a photo's logits over its cells, by what each cell adds to the probe and the names.
+
+    As in a trained head, the log-mean-exp of a class's cells is its logit.
+    """
+    cells = read(pool.features, 0, [row])[0, 1:].astype(np.float32) @ weights
+    side = math.isqrt(len(cells))
+    cells = cells.reshape(side, side, -1)
+    if naming:
+        cells += tf.image.resize(naming.evidence(row), (side, side)).numpy() * name_weights
+    cells -= logsumexp(cells, axis=(0, 1)) - 2 * np.log(side)
+    return expit(cells + logit(scores[row].clip(1e-6, 1 - 1e-6))).astype(np.float32)
