@@ -40,9 +40,8 @@ def write(
     with quiet.silenced():
         reference = Reference.of(stored, point)
         model = stored.load(Runtime(unroll=True), point)
-        function = graph.for_converters(model)
         try:
-            data = kind.convert(function, graph.metadata(model, point), quantize)
+            data = kind.convert(model, graph.metadata(model, point), quantize)
             deviation = reference.check(kind.load(data), quantize)
         except Exception as error:  # The converters and runtimes have no common type of error.
             cause = (str(error).strip() or repr(error)).splitlines()[0][:400].rstrip(".")

@@ -10,29 +10,28 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 
+from mlcls_tf.model.model import Model
 from mlcls_tf.serving.comparison import Runner
-from mlcls_tf.serving.graph import METADATA_KEY
+from mlcls_tf.serving.graph import METADATA_KEY, for_converters
 
 SUFFIX = ".tflite"
 
 
-def convert(
-    function: tf.types.experimental.PolymorphicFunction, metadata: str, quantize: bool
-) -> bytes:
-    """The file for a function that has an input signature."""
-    concrete, module = function.get_concrete_function(), tf.Module()
+def convert(model: Model, metadata: str, quantize: bool) -> bytes:
+    """The content of the file."""
+    concrete, module = for_converters(model).get_concrete_function(), tf.Module()
     module.weights = list(concrete.variables)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], module)
     if quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    model: Any = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
+    file: Any = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
     entry = schema.MetadataT()
     buffer: Any = schema.BufferT()
-    entry.name, entry.buffer = METADATA_KEY, len(model.buffers)
+    entry.name, entry.buffer = METADATA_KEY, len(file.buffers)
     buffer.data = np.frombuffer(metadata.encode(), np.uint8)
-    model.metadata.append(entry)
-    model.buffers.append(buffer)
-    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+    file.metadata.append(entry)
+    file.buffers.append(buffer)
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(file))
 
 
 def load(data: bytes) -> Runner:

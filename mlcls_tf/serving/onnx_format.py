@@ -1,5 +1,6 @@
 """The ONNX file: standard operators only, with the metadata among the model's properties."""
 
+import math
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -7,34 +8,42 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-import tensorflow as tf
 import tf2onnx
 from google.protobuf.message import DecodeError
 from onnxruntime import quantization
 from tf2onnx.graph_matcher import GraphMatcher, OpTypePattern
 
+from mlcls_tf.model.model import Model
 from mlcls_tf.serving.comparison import Runner
-from mlcls_tf.serving.graph import METADATA_KEY
+from mlcls_tf.serving.graph import METADATA_KEY, for_converters
 from tfrecords_tools.base.errors import UserError
 
 SUFFIX = ".onnx"
 OPSET = 18
+_LARGE = 4096
 
 
-def convert(
-    function: tf.types.experimental.PolymorphicFunction, metadata: str, quantize: bool
-) -> bytes:
-    """The file for a function that has an input signature."""
-    model, _ = tf2onnx.convert.from_function(
+def convert(model: Model, metadata: str, quantize: bool) -> bytes:
+    """The content of the file."""
+    # tf2onnx copies a graph's constants dozens of times over. So the encoders' large matrices are
+    # inputs while it works, and are put in the file afterwards.
+    weights = [each for encoder in model.encoders for each in encoder.named_weights().values()]
+    large = (each for each in weights if each.ndim == 2 and math.prod(each.shape) >= _LARGE)
+    fed = {f"weight{at}": each for at, each in enumerate(large)}
+    function = for_converters(model, fed)
+    file, _ = tf2onnx.convert.from_function(
         function, function.input_signature, opset=OPSET, custom_rewriter=[_rewrite_gelu]
     )
+    del file.graph.input[1:]
+    for name, weight in fed.items():
+        file.graph.initializer.append(onnx.numpy_helper.from_array(weight.numpy(), name))
     if quantize:
-        model = _quantized(model)
-    for value in (*model.graph.input, *model.graph.output):
+        file = _quantized(file)
+    for value in (*file.graph.input, *file.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "N"
-    model.graph.output.sort(key=lambda value: ["scores", "labels", "maps"].index(value.name))
-    onnx.helper.set_model_props(model, {METADATA_KEY: metadata})
-    return model.SerializeToString()
+    file.graph.output.sort(key=lambda value: ["scores", "labels", "maps"].index(value.name))
+    onnx.helper.set_model_props(file, {METADATA_KEY: metadata})
+    return file.SerializeToString()
 
 
 def load(data: bytes) -> Runner:

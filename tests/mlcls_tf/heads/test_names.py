@@ -14,7 +14,6 @@ from mlcls_tf.heads.spec import HeadSpec
 from mlcls_tf.metrics.decision import Decision
 from mlcls_tf.model.model import Model
 from mlcls_tf.runtime.precision import Runtime
-from mlcls_tf.serving import graph
 from tests.mlcls_tf import tiny_models
 
 TEXTS, DEPTH = 300, 64
@@ -85,7 +84,7 @@ def test_a_ceiling_holds_only_where_the_names_see_nothing(model):
 def test_exports_agree(model, to, quantize, tolerance):
     pytest.importorskip({"litert": "ai_edge_litert", "onnx": "tf2onnx"}[to])
     module = importlib.import_module(f"mlcls_tf.serving.{to}_format")
-    run = module.load(module.convert(graph.for_converters(model), "{}", quantize))
+    run = module.load(module.convert(model, "{}", quantize))
     found, expected = run(tiny_models.IMAGES), model.exported(tiny_models.IMAGES)
     assert 0.6 < expected["scores"][0, 0] < 0.9
     np.testing.assert_allclose(found["scores"], expected["scores"], atol=tolerance)

@@ -14,7 +14,7 @@ from mlcls_tf.jobs.config import ExportConfig, OperatingPoint
 from mlcls_tf.metrics.decision import Decision
 from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.runtime.precision import Runtime
-from mlcls_tf.serving import comparison, converted, graph
+from mlcls_tf.serving import comparison, converted
 from mlcls_tf.serving.comparison import Reference
 from tfrecords_tools.base.errors import UserError
 
@@ -49,7 +49,7 @@ def case(tiny_model):
         model = StoredModel.open(tiny_model(*arguments))
         decision = model.decision(point)
         reference = Reference(np.float32(IMAGES), predicted(model.model_dir, point), decision)
-        return graph.for_converters(model.load(Runtime(unroll=True), point)), reference
+        return model.load(Runtime(unroll=True), point), reference
 
     with pytest.MonkeyPatch.context() as patch:  # The same layers, narrow enough to be quick.
         patch.setattr(dilated_vgg16, "_BLOCKS", ((8, 1),) * 5)
@@ -59,9 +59,9 @@ def case(tiny_model):
 @pytest.mark.parametrize("to", FORMATS)
 @pytest.mark.parametrize("name", CASES)
 def test_each_trunk_answers_as_predict_does(case, name, to):
-    function, reference = case(name)
+    model, reference = case(name)
     kind = converted._import_format(to)
-    run = kind.load(kind.convert(function, "{}", False))
+    run = kind.load(kind.convert(model, "{}", False))
     for count in (8, 1, 3):
         found = run(reference.images[:count])
         for key, wanted in reference.answers.items():
@@ -71,9 +71,9 @@ def test_each_trunk_answers_as_predict_does(case, name, to):
 
 @pytest.mark.parametrize(("name", "to"), [("dinov2", "onnx"), ("keras_hub", "litert")])
 def test_quantized_files_are_near_and_not_the_same(case, name, to):
-    function, reference = case(name)
+    model, reference = case(name)
     kind = converted._import_format(to)
-    run = kind.load(kind.convert(function, "{}", True))
+    run = kind.load(kind.convert(model, "{}", True))
     assert 1e-5 < np.abs(run(reference.images)["maps"] - reference.answers["maps"]).mean() < 0.02
     assert "labels differ" in reference.check(run, quantized=True)
 
