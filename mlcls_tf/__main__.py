@@ -14,6 +14,7 @@ from tfrecords_tools.base import usage
 COMMANDS = {
     "train": "mlcls_tf.train",
     "predict": "mlcls_tf.predict",
+    "suggest": "mlcls_tf.suggest",
     "evaluate": "mlcls_tf.evaluate",
     "compare": "mlcls_tf.compare",
     "export": "mlcls_tf.export",

@@ -3,15 +3,13 @@
 python -m mlcls_tf.predict --model_dir=my_model --output=tags.csv --heatmaps=maps photos/
 """
 
-import os
 import sys
-from pathlib import Path
 
 from mlcls_tf.jobs.config import PredictConfig, model_path
+from mlcls_tf.jobs.photo_arguments import find_photos
 from mlcls_tf.runtime import quiet
 from tfrecords_tools.base import cli, written
 from tfrecords_tools.base.errors import UserError
-from tfrecords_tools.sources import listing
 
 
 def main(config: PredictConfig, arguments: list[str]) -> int:
@@ -19,7 +17,7 @@ def main(config: PredictConfig, arguments: list[str]) -> int:
     model_dir = model_path(config.model_dir)
     heatmaps_dir = cli.path_of(config.heatmaps) if config.heatmaps else None
     output = cli.path_of(config.output) if config.output else None
-    photos, closed_folders = _find_photos(arguments, heatmaps_dir)
+    photos, closed_folders = find_photos(arguments, heatmaps_dir)
     if output and not config.overwrite:  # Before seconds of imports.
         written.check(output)
 
@@ -46,29 +44,6 @@ def main(config: PredictConfig, arguments: list[str]) -> int:
     where = f": {output}" if output else "."
     print(f"Tagged {len(photos) - failures:,} of {len(photos):,} images{where}", file=sys.stderr)
     return int(failures + closed_folders > 0)
-
-
-def _find_photos(arguments: list[str], heatmaps_dir: Path | None) -> tuple[list[Path], int]:
-    """The images to tag, and the number of folders that could not be searched."""
-    photos: list[Path] = []
-    closed: list[OSError] = []
-    for given in map(cli.path_of, arguments):
-        if not os.path.isdir(given):  # noqa: PTH112
-            photos.append(given)
-            continue
-        for path in listing.walk(given, closed.append):
-            if heatmaps_dir and heatmaps_dir.resolve() == path.parent.resolve() != given.resolve():
-                continue
-            if listing.is_image(path):
-                photos.append(path)
-            else:
-                print(f"Skipped {path}: not an image, by its name.", file=sys.stderr)
-    for error in closed:
-        print(f"Not searched: {error.filename}: {error.strerror}.", file=sys.stderr)
-    if not photos:
-        where = f"There are no images in {', '.join(arguments)}." if arguments else ""
-        raise UserError(where or "Name some images or folders after the flags.")
-    return list(dict.fromkeys(photos)), len(closed)
 
 
 def run() -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from mlcls_tf.active.space import Space
 
 _MOST_CANDIDATES = 2000
-_MOST_LABELLED = 3000
+MOST_LABELLED = 3000  # Only the last so many labelled photos are compared with.
 _REACH = 0.3  # The similarity of two photos falls by a factor of e when their cosine falls by this.
 
 
@@ -52,7 +52,7 @@ def ranked(
         # Each photo of the sample also stands for the need of those that were not drawn.
         weights = np.maximum(need[sample], np.min((need / luck)[sample]) if len(rest) else 0)
         points = _unit(space(vectors[candidates[sample]]))
-        met = _similarity(points, _unit(space(vectors[done[-_MOST_LABELLED:]])))
+        met = _similarity(points, _unit(space(vectors[done[-MOST_LABELLED:]])))
         steps = len(sample) // 4 if len(rest) else len(sample)
         is_left = np.ones(len(waiting), bool)
         for best in _herd(_similarity(points, points), met.max(axis=1, initial=0), weights, steps):

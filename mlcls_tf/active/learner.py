@@ -20,7 +20,6 @@ from mlcls_tf.active.space import Space
 from mlcls_tf.data import near_copies
 from mlcls_tf.runtime.progress import Progress
 from mlcls_tf.training.names import name_scores
-from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.records.states import PRESENT, UNKNOWN
 
 _MOST_LABELLED = 2000  # The probe's time grows with the cube of this.
@@ -64,8 +63,9 @@ class Learner(Encoding):
         self.wait(1)
         with self._learning:
             pool, encoded, states = self.pool, self.encoded, np.array(states, np.int8)
+            self._files.check_any_readable()
             if not (pool and encoded.any()):
-                raise UserError("No image could be read.")
+                raise RuntimeError("the learner was closed before it had encoded a photo")
             if states.shape != (shape := (len(encoded), len(self._classes))) or not shape[1]:
                 raise ValueError(f"the states are {states.shape}, for photos and classes {shape}")
             asked = (states != UNKNOWN) | (False if asked is None else asked)

@@ -76,6 +76,12 @@ class PhotoFiles:
         finally:
             examples.held.clear()
 
+    def check_any_readable(self) -> None:
+        """Raises `UserError` if every photo has proved unreadable."""
+        if len(self.problems) == len(self.examples):
+            first = f" {self.examples.ids[0]}: {self.problems[0]}" if self.problems else ""
+            raise UserError(f"No image could be read.{first}")
+
     def _read(self, row: int) -> str:
         """Holds the row's image and sets its digest, or returns why it cannot be read."""
         try:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import time
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -242,10 +243,14 @@ class _Training:
         trained = self._features.examples.subset(learnt.trained)
         seen = parent.plus(trained, near_copies.signatures(trained, self._config.cache_path))
         is_labelled = (plan.examples.states[plan.validation] != UNKNOWN).any()
+        earlier = self._ready.parent.unlabelled if self._ready.parent else set()
+        unlabelled = earlier - set(trained.digests)
+        unlabelled.update(compress(trained.digests, (trained.states == UNKNOWN).all(axis=1)))
         return {
             **learnt.held_out,
             **seen.to_arrays(),
             **fold_arrays(plan.validation, plan.folds, learnt.fold_weights),
+            "unlabelled": np.array(sorted(unlabelled), "S"),
             "rows": plan.validation,
             "leaked": leaked(plan, self._config.cache_path),
             "states": plan.examples.states[plan.validation],

@@ -193,6 +193,11 @@ class StoredModel:
         """The digests of the images that fitted the calibration and the thresholds."""
         return set(self.history.get("fitted", np.array([])).astype(str).tolist())
 
+    @property
+    def unlabelled(self) -> set[str]:
+        """The digests of those among the `seen` images that only the class names have tagged."""
+        return set(self.history.get("unlabelled", np.array([])).astype(str).tolist())
+
     def fold_heads(self) -> list[dict[str, np.ndarray]]:
         """The weights of each fold's head. The history's `fold` says which one scored each row."""
         folds = range(self.history["fold"].max() + 1 if "fold" in self.history else 0)

@@ -8,7 +8,7 @@ import io
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,26 @@ class Prediction:
     maps: dict[str, np.ndarray] = dataclasses.field(repr=False)
     embedding: np.ndarray = dataclasses.field(repr=False)
     photo: Photo = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        classes: Sequence[str],
+        photo: Photo,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        maps: np.ndarray | None = None,
+        embedding: np.ndarray | None = None,
+    ) -> "Prediction":
+        """From `scores` and `labels` [C] and, unless it is for a table alone, `maps` [H, W, C]."""
+        present = sorted(np.flatnonzero(labels), key=lambda index: -scores[index])
+        return cls(
+            [classes[index] for index in present],
+            dict(zip(classes, scores.tolist(), strict=True)),
+            {} if maps is None else dict(zip(classes, np.moveaxis(maps, -1, 0), strict=True)),
+            np.zeros(0, np.float32) if embedding is None else embedding,
+            photo,
+        )
 
     def overlays(self, labels: Iterable[str] | None = None) -> dict[str, Image.Image]:
         """The image, at most 1,024 pixels a side, under each predicted or given label's map."""
@@ -99,7 +119,8 @@ class Tagger:
         while batch := list(itertools.islice(prepared, self._batch)):
             rows = self._run([each for _, each in batch if not isinstance(each, UserError)])
             for photo, each in batch:
-                yield each if isinstance(each, UserError) else self._prediction(photo, *next(rows))
+                is_read = not isinstance(each, UserError)
+                yield Prediction.of(self.classes, photo, *next(rows)) if is_read else each
 
     def embed(self, photos: Iterable[Photo]) -> np.ndarray:
         """Each image's `Prediction.embedding`, float32 [N, D]. Raises `UserError` for a bad one."""
@@ -120,23 +141,6 @@ class Tagger:
         scores = self._decision.scores(found["logits"].numpy())  # In float64, to avoid ties.
         labels = self._decision.labels(scores)
         return zip(scores, labels, found["maps"].numpy(), found["embedding"].numpy(), strict=True)
-
-    def _prediction(
-        self,
-        photo: Photo,
-        scores: np.ndarray,
-        labels: np.ndarray,
-        maps: np.ndarray,
-        embedding: np.ndarray,
-    ) -> Prediction:
-        present = sorted(np.flatnonzero(labels), key=lambda index: -scores[index])
-        return Prediction(
-            [self.classes[index] for index in present],
-            dict(zip(self.classes, scores.tolist(), strict=True)),
-            dict(zip(self.classes, np.moveaxis(maps, -1, 0), strict=True)),
-            embedding,
-            photo,
-        )
 
     def _prepare_ahead(
         self, photos: Iterable[Photo]
