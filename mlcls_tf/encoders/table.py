@@ -33,6 +33,7 @@ class Trunk:
         output_strides: The choices of pixels to a cell of the map, if it has a choice.
         any_size: Whether one set of weights takes squares of any side.
         gains_from_16_bits: Whether 16-bit products make it faster on a CPU.
+        outlier_inputs: The ends of the names of the kernels whose inputs are huge in a few tokens.
     """
 
     module: str
@@ -49,6 +50,7 @@ class Trunk:
     output_strides: tuple[int, ...] = ()
     any_size: bool = False
     gains_from_16_bits: bool = True
+    outlier_inputs: tuple[str, ...] = ()
 
     @property
     def gives_tokens(self) -> bool:
@@ -73,6 +75,7 @@ TRUNKS = {
         image_size=224,
         revisions={NAMES_MODEL: "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"},
         model_types=("siglip",),
+        outlier_inputs=("fc2/kernel",),
     ),
     "dilated_vgg16": Trunk(
         "dilated_vgg16",

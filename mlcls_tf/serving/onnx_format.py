@@ -27,9 +27,12 @@ def convert(model: Model, metadata: str, quantize: bool) -> bytes:
     """The content of the file."""
     # tf2onnx copies a graph's constants dozens of times over. So the encoders' large matrices are
     # inputs while it works, and are put in the file afterwards.
-    weights = [each for encoder in model.encoders for each in encoder.named_weights().values()]
-    large = (each for each in weights if each.ndim == 2 and math.prod(each.shape) >= _LARGE)
-    fed = {f"weight{at}": each for at, each in enumerate(large)}
+    fed, outliers = {}, set()
+    for encoder in model.encoders:
+        for name, weight in encoder.named_weights().items():
+            if weight.ndim == 2 and math.prod(weight.shape) >= _LARGE:
+                fed[key := f"weight{len(fed)}"] = weight
+                outliers |= {key} if name.endswith(encoder.spec.facts.outlier_inputs) else set()
     function = for_converters(model, fed)
     file, _ = tf2onnx.convert.from_function(
         function, function.input_signature, opset=OPSET, custom_rewriter=[_rewrite_gelu]
@@ -38,6 +41,7 @@ def convert(model: Model, metadata: str, quantize: bool) -> bytes:
     for name, weight in fed.items():
         file.graph.initializer.append(onnx.numpy_helper.from_array(weight.numpy(), name))
     if quantize:
+        _scale_by_token(file.graph, outliers)
         file = _quantized(file)
     for value in (*file.graph.input, *file.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "N"
@@ -80,6 +84,32 @@ def _rewrite_gelu(graph: Any, nodes: list[Any]) -> list[Any]:
         graph.replace_all_inputs(match.get_op("erfc").output[0], x)
         graph.safe_remove_nodes([match.get_op("erfc")])
     return graph.get_nodes()
+
+
+def _scale_by_token(graph: onnx.GraphProto, kernels: set[str]) -> None:
+    """Divides each token by its largest value before these products, and multiplies it back after.
+
+    ONNX Runtime rounds a whole batch on one scale, so one huge token would round the rest to 0.
+    """
+    make, nodes = onnx.helper.make_node, []
+    for node in graph.node:
+        if node.op_type != "MatMul" or node.input[1] not in kernels:
+            nodes.append(node)
+            continue
+        x, y = node.input[0], node.output[0]
+        node.input[0], node.output[0] = f"{y}/scaled", f"{y}/product"
+        nodes += [
+            make("Constant", [], [f"{y}/axes"], value_ints=[-1]),
+            make("Constant", [], [f"{y}/floor"], value_float=1e-6),
+            make("Abs", [x], [f"{y}/sizes"]),
+            make("ReduceMax", [f"{y}/sizes", f"{y}/axes"], [f"{y}/peak"]),
+            make("Add", [f"{y}/peak", f"{y}/floor"], [f"{y}/scale"]),
+            make("Div", [x, f"{y}/scale"], [f"{y}/scaled"]),
+            node,
+            make("Mul", [f"{y}/product", f"{y}/scale"], [y]),
+        ]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
 
 
 def _quantized(model: onnx.ModelProto) -> onnx.ModelProto:

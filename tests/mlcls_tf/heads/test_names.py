@@ -89,3 +89,19 @@ def test_exports_agree(model, to, quantize, tolerance):
     assert 0.6 < expected["scores"][0, 0] < 0.9
     np.testing.assert_allclose(found["scores"], expected["scores"], atol=tolerance)
     np.testing.assert_allclose(found["maps"], expected["maps"], atol=2 * tolerance)
+
+
+def test_in_8_bit_onnx_a_huge_token_does_not_erase_the_others():
+    onnx = pytest.importorskip("onnx")
+    module = importlib.import_module("mlcls_tf.serving.onnx_format")
+    rng = np.random.default_rng(0)
+    kernel, tokens = rng.normal(size=(2, 64, 64)).astype(np.float32)
+    tokens[0, 0] = 1e4
+    file = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 18]>'
+        "g (float[64, 64] images) => (float[64, 64] y) { [trunk] y = MatMul(images, kernel) }"
+    )
+    file.graph.initializer.append(onnx.numpy_helper.from_array(kernel, "kernel"))
+    module._scale_by_token(file.graph, {"kernel"})
+    found = module.load(module._quantized(file).SerializeToString())(tokens)["y"]
+    assert 0 < np.abs(found - tokens @ kernel)[1:].mean() < 0.2
