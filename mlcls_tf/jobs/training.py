@@ -67,7 +67,7 @@ def train(config: TrainConfig, cluster: Cluster | None = None) -> dict[str, Any]
         with cluster.chief_first():
             records = Records(ensure_records(config))
         seconds = {"convert": time.monotonic() - began}
-        job = _Training(prepare(config, records, run, cluster), run, cluster, progress)
+        job = Training(prepare(config, records, run, cluster), run, cluster, progress)
         job.begin()
         learnt = job.fit()
         stored, model = job.decide(learnt)
@@ -87,7 +87,7 @@ def train(config: TrainConfig, cluster: Cluster | None = None) -> dict[str, Any]
     return metrics
 
 
-class _Training:
+class Training:
     """The steps of a run, in their order."""
 
     def __init__(
