@@ -213,6 +213,12 @@ class PredictConfig(UseOptions):
     """Tagging images."""
 
     output: str | None = _start(None, "A .csv or .jsonl file. Default: CSV on standard output.")
+    to: str | None = _start(
+        None,
+        "Write for another tool: Label Studio's tasks (--output is then a .json file), CVAT's "
+        "annotations (an .xml file), or an XMP sidecar beside each photo.",
+        choices=("labelstudio", "cvat", "xmp"),
+    )
     heatmaps: str | None = _start(None, "A folder for an overlay of each predicted label.")
 
 

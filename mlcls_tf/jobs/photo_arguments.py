@@ -22,7 +22,7 @@ def find_photos(arguments: list[str], heatmaps_dir: Path | None = None) -> tuple
                 continue
             if listing.is_image(path):
                 photos.append(path)
-            else:
+            elif path.suffix.lower() != ".xmp":
                 print(f"Skipped {path}: not an image, by its name.", file=sys.stderr)
     for error in closed:
         print(f"Not searched: {error.filename}: {error.strerror}.", file=sys.stderr)

@@ -32,7 +32,10 @@ def table(path: Path | None, classes: Sequence[str], overwrite: bool) -> Iterato
         return
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".jsonl") or path.is_dir():
-        raise UserError(f"--output={path} must be a file that ends in .csv or .jsonl.")
+        raise UserError(
+            f"--output={path} must be a file that ends in .csv or .jsonl. For Label Studio or "
+            "CVAT, pass --to as well."
+        )
     with (
         written.replacing(path, overwrite=overwrite) as scratch,
         scratch.open("w", encoding="utf-8", newline="") as file,

@@ -106,6 +106,12 @@ def open_upright(data: bytes, max_side: int | None = None) -> Image.Image:
         return _decode(picture, min(1, max_side / max(picture.size)) if max_side else 1)[0]
 
 
+def upright_size(data: bytes) -> tuple[int, int]:
+    """The width and height that a viewer shows, from the file's header."""
+    with opened(data) as picture:
+        return picture.size[::-1] if _orientation(picture) >= 5 else picture.size
+
+
 def _size_if_plain_jpeg(data: bytes) -> tuple[int, int] | None:
     """The size of a JPEG that can be stored as it is, once it has been checked; else None."""
     with opened(jpeg.outline(data)) as picture:

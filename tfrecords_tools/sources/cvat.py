@@ -54,6 +54,8 @@ def _images(
         split = split_named_by([*path.relative_to(root).parts, subset]) or "train"
         homes = [path.parent / "images" / subset, path.parent / "images", path.parent]
         if file := finder.find(element.get("name", ""), homes, split, where):
+            for _ in element.iterfind("*[@source='auto']"):
+                findings.repair("model-labelled tag or shape, which nobody changed", where)
             try:
                 images.append(
                     _labelled(AnnotatedImage(finder.id_of(file), split, file, where), element)

@@ -14,15 +14,9 @@ from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.photos import photos_and_others, unlabelled
 from tfrecords_tools.sources.sidecars import sidecars_of
 from tfrecords_tools.sources.vocabulary import class_key
-from tfrecords_tools.sources.xml_files import Element, parse_xml, read_xml
+from tfrecords_tools.sources.xml_files import parse_xml, read_xml
+from tfrecords_tools.sources.xmp import Packet
 
-# The first of these that a packet has is read. Each is given with what separates the levels of a
-# nested keyword there, of which the last is the tag.
-_FIELDS = {
-    "{http://purl.org/dc/elements/1.1/}subject": None,
-    "{http://ns.adobe.com/lightroom/1.0/}hierarchicalSubject": "|",
-    "{http://www.digikam.org/ns/1.0/}TagsList": "/",
-}
 _IPTC_KEYWORDS, _IPTC_CHARSET, _IPTC_UTF8 = (2, 25), (1, 90), b"\x1b%G"
 
 
@@ -39,6 +33,10 @@ def read(source: Path, options: SourceOptions) -> Dataset:
             present = [name for name in keywords if not wanted or class_key(name) in wanted]
             for name in sorted(set(keywords).difference(present)):
                 findings.repair("keyword that is not in --classes, left out", name)
+            for _ in filter(keywords.get, present):
+                findings.repair(
+                    "model-labelled keyword, which predict wrote and nobody changed", photo
+                )
             # Most photos of a library were never tagged, so no keywords says nothing.
             labelled = bool(keywords) or options.blank_labels == "absent"
             if not keywords:
@@ -48,24 +46,38 @@ def read(source: Path, options: SourceOptions) -> Dataset:
     return Dataset.of(images, findings, sidecars.values())
 
 
-def keywords_of(photo: Path, sidecar: Path | None) -> list[str]:
-    """The sidecar's keywords if it lists any, else the photo's XMP keywords, else its IPTC ones."""
-    if sidecar and (keywords := _xmp_keywords(read_xml(sidecar))) is not None:
-        return keywords
+def keywords_of(photo: Path, sidecar: Path | None) -> dict[str, bool]:
+    """The sidecar's keywords if it lists any, else the photo's XMP keywords, else its IPTC ones.
+
+    With each comes whether it is a model's prediction that nobody has changed.
+    """
+    packet = Packet(read_xml(sidecar)) if sidecar else None
+    if packet is None or (keywords := packet.keywords()) is None:
+        packet, iptc = embedded(photo)
+        if packet is None:
+            return dict.fromkeys(iptc, False)
+        keywords = packet.keywords() or []
+    predicted = packet.model_keywords()
+    own = _tidied(name for name in keywords if name not in predicted)
+    return dict.fromkeys(own, False) | dict.fromkeys(predicted, True)
+
+
+def embedded(photo: Path) -> tuple[Packet | None, list[str]]:
+    """The photo's XMP packet if that has a field for keywords, and its IPTC keywords."""
     try:
         with _open_header(photo) as image:
-            packet, iptc = image.info.get("xmp"), IptcImagePlugin.getiptcinfo(image) or {}
+            data, iptc = image.info.get("xmp"), IptcImagePlugin.getiptcinfo(image) or {}
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, Image.DecompressionBombError):
-        return []  # The format has no keywords, or the file is damaged, which conversion reports.
-    if packet:
-        packet = packet.encode() if isinstance(packet, str) else packet
-        keywords = _xmp_keywords(parse_xml(packet.rstrip(b"\0"), f"{photo}, its XMP packet"))
-        if keywords is not None:
-            return keywords
+        return None, []  # The format has no keywords, or the file is damaged, which decoding tells.
     encoding = "utf-8" if iptc.get(_IPTC_CHARSET) == _IPTC_UTF8 else "cp1252"
     values = iptc.get(_IPTC_KEYWORDS) or []
     values = [values] if isinstance(values, bytes) else values
-    return list(_tidied(value.decode(encoding, "replace") for value in values if value))
+    keywords = list(_tidied(value.decode(encoding, "replace") for value in values if value))
+    if not data:
+        return None, keywords
+    data = data.encode() if isinstance(data, str) else data
+    packet = Packet(parse_xml(data.rstrip(b"\0"), f"{photo}, its XMP packet"))
+    return None if packet.keywords() is None else packet, keywords
 
 
 def _open_header(photo: Path) -> ImageFile.ImageFile:
@@ -74,15 +86,6 @@ def _open_header(photo: Path) -> ImageFile.ImageFile:
     if photo.suffix.lower() in (".heic", ".heif"):
         return pillow_heif.HeifImageFile(photo)
     return Image.open(photo, formats=("JPEG", "PNG", "WEBP", "TIFF", "AVIF"))
-
-
-def _xmp_keywords(root: Element) -> list[str] | None:
-    """None if the packet has no field for keywords, as one that holds only a rating has not."""
-    for field, separator in _FIELDS.items():
-        if (element := next(root.iter(field), None)) is not None:
-            paths = (text.strip() for text in element.itertext())
-            return list(_tidied(path.split(separator)[-1] if separator else path for path in paths))
-    return None
 
 
 def _tidied(keywords: Iterable[str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from tfrecords_tools.base.errors import UserError
 Element: TypeAlias = etree._Element  # lxml's documented name for the type, despite the underscore.
 
 _PARSER = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+_WHOLE_PARSER = etree.XMLParser(resolve_entities=False)
 
 
 def read_xml(path: Path, limit: int = limits.MAX_XML_BYTES) -> Element:
@@ -21,10 +22,13 @@ def read_xml(path: Path, limit: int = limits.MAX_XML_BYTES) -> Element:
         raise UserError(f"{path}: it cannot be read ({error.strerror}).") from None
 
 
-def parse_xml(data: bytes, where: object) -> Element:
-    """The root element. Entities are never expanded, and nothing else is loaded."""
+def parse_xml(data: bytes, where: object, *, whole: bool = False) -> Element:
+    """The root element. Entities are never expanded, and nothing else is loaded.
+
+    With `whole`, comments and processing instructions are kept, so that it can be written back.
+    """
     try:
-        root = etree.fromstring(data.lstrip(), _PARSER)
+        root = etree.fromstring(data.lstrip(), _WHOLE_PARSER if whole else _PARSER)
     except etree.XMLSyntaxError as error:
         raise UserError(
             f"{where}: it is not readable XML ({error.msg}). Correct it, or export it again."

@@ -23,6 +23,8 @@ from mlcls_tf.serving.comparison import dead_leaves
 from mlcls_tf.serving.tagger import Tagger
 from tfrecords_tools.base import cli
 from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.sources.keywords import keywords_of
+from tfrecords_tools.sources.xml_files import read_xml
 
 CLASSES = ["<b>", "=1+1", "a/b", "image", "café"]
 PIXELS = dead_leaves(3, 32)
@@ -252,3 +254,18 @@ def test_damaged_model_folders_are_refused(tiny_model, tmp_path):
     description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 99}))
     with pytest.raises(UserError, match=r"version 99.*Upgrade"):
         mlcls_tf.load(folder)
+
+
+def test_other_tools_get_the_labels_of_the_table(run, capsys):
+    Path("photos/z.xmp").write_text("<cut")
+    assert run("--to=xmp", "--output=tags.jsonl", "photos") == 1
+    said = capsys.readouterr()
+    assert "Not tagged: photos/z.xmp" in said.err and "Skipped" not in said.err
+    labels = lines("tags.jsonl")[0]["labels"]
+    assert labels and list(keywords_of(Path(NAMES[0]), Path(f"{NAMES[0]}.xmp"))) == labels
+
+    assert run("--to=labelstudio", "photos") == run("--to=cvat", "--output=c.xml", "photos") == 0
+    (result,) = json.loads(Path("tasks.json").read_text())[0]["predictions"][0]["result"]
+    assert result["value"]["choices"] == labels
+    assert read_xml(Path("c.xml")).xpath("image[@name='a/x.png']/tag/@label") == labels
+    assert not capsys.readouterr().out

@@ -1,0 +1,1 @@
+"""Predictions in the formats of labelling tools and photo managers."""

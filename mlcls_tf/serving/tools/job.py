@@ -1,0 +1,68 @@
+"""What the writer of any tool's format is given."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from tfrecords_tools.base import text, written
+from tfrecords_tools.base.errors import UserError
+
+
+class Tags(Protocol):
+    """The part of a `Prediction` that other tools get."""
+
+    @property
+    def labels(self) -> list[str]: ...
+
+    @property
+    def scores(self) -> dict[str, float]: ...
+
+
+Writer = Callable[[Path, Tags], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One run of `predict --to`.
+
+    Attributes:
+        photos: All that will be tagged.
+        classes: The model's.
+        model: A name for the model.
+        paths: The file of predictions and the file of the tool's settings, if the format has them.
+        overwrite: Whether those may be replaced after somebody has edited them.
+        say: Takes what the user needs to know at the end.
+    """
+
+    photos: Sequence[Path]
+    classes: Sequence[str]
+    model: str
+    paths: Sequence[Path]
+    overwrite: bool
+    say: Callable[[str], object]
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        """The deepest folder that holds all the photos. Links are not followed."""
+        return Path(os.path.commonpath(list(self._folders.values())))
+
+    def name_of(self, photo: Path) -> str:
+        """The photo's path below `folder`."""
+        below = self._folders[photo.parent].parts[len(self.folder.parts) :]
+        name = "/".join((*below, photo.name))
+        if text.printable_path(name) != name or any(each < " " for each in name):
+            raise UserError(f"{str(photo)!a}: other tools cannot take this name. Rename it.")
+        return name
+
+    def write_settings(self, content: str) -> None:
+        """Writes the second of the `paths`."""
+        with written.replacing(self.paths[1], overwrite=self.overwrite) as scratch:
+            scratch.write_text(content, encoding="utf-8")
+
+    @functools.cached_property
+    def _folders(self) -> dict[Path, Path]:
+        parents = {photo.parent for photo in self.photos}
+        return {each: Path(os.path.normpath(each.absolute())) for each in parents}
