@@ -39,8 +39,8 @@ def tagger_at(tiny_model):
 @pytest.fixture(scope="module")
 def scores(tiny_model):
     """From the Keras model's logits, and the calibration that the fixture stored."""
-    logits = StoredModel.open(tiny_model()).network().classifier(np.float32(PIXELS))
-    calibrated = logits["classification"].numpy() * np.linspace(0.8, 1.2, 5) + np.linspace(1, 2, 5)
+    logits = StoredModel.open(tiny_model()).load()(np.float32(PIXELS))
+    calibrated = logits["logits"].numpy() * np.linspace(0.8, 1.2, 5) + np.linspace(1, 2, 5)
     return 1 / (1 + np.exp(-calibrated))
 
 

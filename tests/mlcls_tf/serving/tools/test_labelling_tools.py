@@ -31,7 +31,7 @@ def test_label_studio_accepts_the_tasks_under_their_config(tag):
     interface = sdk.LabelInterface(Path("tasks.config.xml").read_text(encoding="utf-8"))
     interface.validate()
     tasks = json.loads(Path("tasks.json").read_text())
-    assert all(map(interface.validate_task, tasks))
+    assert all(interface.validate_task({"data": task["data"]}) for task in tasks)
     assert all(interface.validate_prediction(task["predictions"][0]) for task in tasks)
     (prediction,) = tasks[0]["predictions"]
     prediction["result"][0]["value"]["choices"] = ["unicorn"]
@@ -57,6 +57,7 @@ def test_cvat_gets_the_upright_size(tag):
 def test_datumaro_reads_cvats_tags(tag):
     datumaro = pytest.importorskip("datumaro")
     tag("cvat", TAGS)
+    Path("p").rename("images")  # Datumaro looks for the photos there.
     dataset = datumaro.Dataset.import_from("annotations.xml", "cvat")
     names = dataset.categories()[datumaro.AnnotationType.label]
     found = {item.id: [names[each.label].name for each in item.annotations] for item in dataset}
