@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfrecords_tools.base import files
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 EIGHT_TAGS = ("bicycle", "bird", "boat", "car", "cat", "dog", "horse", "person")
@@ -34,13 +35,13 @@ class Photos:
         )
 
     @classmethod
-    def of_table(cls, path: Path) -> "Photos":
-        """From a CSV file with the columns `image` and `labels`, the latter joined by `;`."""
-        rows = read_table(path)
+    def of_table(cls, *paths: Path) -> "Photos":
+        """From CSV files in one folder, with the columns `image` and `labels` (joined by `;`)."""
+        rows = [row for path in paths for row in read_table(path)]
         tags = [set(row["labels"].split(";")) - {""} for row in rows]
         classes = tuple(sorted(set().union(*tags)))
         return cls(
-            np.array([str(path.parent / row["image"]) for row in rows]),
+            np.array([str(paths[0].parent / row["image"]) for row in rows]),
             classes,
             np.array([[PRESENT if name in own else ABSENT for name in classes] for own in tags]),
         )
@@ -77,6 +78,15 @@ class Photos:
         tags = [";".join(np.array(self.classes)[row]) for row in self.present]
         with path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("image", "labels"), *zip(self.paths, tags, strict=True)])
+
+    def write_columns(self, path: Path) -> None:
+        """Writes a column for each class, with 1, 0 or `?` in it."""
+        cells = np.select([self.present, self.states == ABSENT], ["1", "0"], "?")
+        with (
+            files.replacing(path) as scratch,
+            scratch.open("w", encoding="utf-8", newline="") as file,
+        ):
+            csv.writer(file).writerows([("image", *self.classes), *np.c_[self.paths, cells]])
 
     def write_folder(self, folder: Path) -> None:
         """Copies the photos, without their labels."""

@@ -30,6 +30,9 @@ class Learner(Encoding):
     """Photos and classes. `start` encodes the photos, and `learn` makes proposals for them.
 
     A row is a position in `photos`. The features go to the cache in which `train` looks for them.
+
+    Attributes:
+        order: The rows in the order in which they are drawn at random; see `audit`.
     """
 
     def __init__(
@@ -38,11 +41,10 @@ class Learner(Encoding):
         classes: Mapping[str, str],
         cache_dir: Path,
         say: Callable[[str], object] = print,
-        seed: int = 0,
     ) -> None:
-        """`classes` has each name's description or "", and `seed` sets the audit's order."""
-        self._order = audit.audit_order(photos, seed)
-        super().__init__(photos, self._order, cache_dir, say)
+        """`classes` has each name's description or ""."""
+        self.order = audit.audit_order(photos)
+        super().__init__(photos, self.order, cache_dir, say)
         self._classes, self._learning = dict(classes), threading.Lock()
         self._naming: Naming | None = None
 
@@ -78,7 +80,7 @@ class Learner(Encoding):
         self, pool: Pool, encoded: np.ndarray, states: np.ndarray, asked: np.ndarray
     ) -> Proposals:
         named = self._naming.named(encoded) if self._naming else None
-        rows = self._order[encoded[self._order]]
+        rows = self.order[encoded[self.order]]
         space = Space.of(pool.vectors, rows, pool.widths)
         taught = _teaching_rows(rows, states)
         families, files = np.zeros(0, int), pool.files
@@ -110,7 +112,7 @@ class Learner(Encoding):
         weights = space.gain[part, None] * probe.weights[part] * blend.trust.head
         maps = functools.partial(_maps, pool, weights, self._naming, blend.trust.name, scores)
         proposed = encoded, scores, held_out, blend.decision.thresholds, estimate, maps
-        return Proposals(tuple(self._classes), *proposed, states, asked, self._order, pool, space)
+        return Proposals(tuple(self._classes), *proposed, states, asked, self.order, pool, space)
 
     def _drawn(self, pool: Pool, encoded: np.ndarray, asked: np.ndarray) -> np.ndarray:
         """The photos at the front of the audit's order that have answers.
@@ -119,7 +121,7 @@ class Learner(Encoding):
         near copies of photos with answers.
         """
         files, is_begun = pool.files, asked.any(axis=1) & encoded
-        rows = self._order[~np.isin(self._order, list(files.problems))]
+        rows = self.order[~np.isin(self.order, list(files.problems))]
         distinct = Distinct(files.examples.digests, files.signatures, np.flatnonzero(is_begun))
         others, start, size = np.flatnonzero(~is_begun[rows]), 0, 8
         while len(places := others[start : start + size]):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mlcls_tf.active import chosen
 from mlcls_tf.data.photo_files import PhotoFiles
 from mlcls_tf.encoders.encoder import Encoder
 from mlcls_tf.encoders.features import Features
@@ -25,6 +26,7 @@ class Pool:
 
     def __init__(self, files: PhotoFiles, encoders: Sequence[Encoder], cache_dir: Path) -> None:
         self.files, self.features = files, Features(encoders, files.examples, cache_dir)
+        self._cache_dir = cache_dir
         self.widths = [encoder.shape[-1] for encoder in encoders for _ in range(2)]
         self.vectors = np.zeros((len(files.examples), sum(self.widths)), np.float16)
         self.encoded = np.zeros(len(files.examples), bool)
@@ -36,6 +38,11 @@ class Pool:
         if len(readable):
             self.vectors[readable] = summaries(self.features, readable)
             self.encoded[readable] = True
+
+    def remember_chosen(self, rows: Sequence[int]) -> None:
+        """Notes that these photos were suggested for what they would teach, and not at random."""
+        digests = self.files.examples.digests
+        chosen.remember(self._cache_dir, len(digests), [digests[row] for row in rows])
 
 
 def read(features: Features, encoder: int, rows: Sequence[int] | np.ndarray) -> np.ndarray:

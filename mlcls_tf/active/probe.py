@@ -3,6 +3,7 @@
 It has a closed form, and so have its scores on the photos that it is fitted without.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,16 +26,22 @@ class Probe(NamedTuple):
     held_out: np.ndarray
 
 
-def fit_probe(points: np.ndarray, targets: np.ndarray, families: np.ndarray) -> Probe:
+def fit_probe(
+    points: np.ndarray,
+    targets: np.ndarray,
+    families: np.ndarray,
+    penalties: Sequence[float] = _PENALTIES,
+) -> Probe:
     """Fits each class on the rows in which it is known.
 
     Args:
         points: [N, D], of a length near 1.
         targets: [N, C], 0 or 1, or NaN where that is unknown.
         families: int [N]. Rows with one number are held out together.
+        penalties: The ridge penalties to choose from.
     """
     kernel = (points @ points.T).astype(np.float64) + 1  # The constant gives the bias.
-    kernel[np.diag_indices_from(kernel)] += _penalty(kernel, targets, families)
+    kernel[np.diag_indices_from(kernel)] += _penalty(kernel, targets, families, penalties)
     inverse = np.linalg.inv(kernel)
     duals, held_out = np.zeros(targets.shape), np.zeros(targets.shape, np.float32)
     patterns, pattern_of = np.unique(~np.isnan(targets), axis=1, return_inverse=True)
@@ -46,7 +53,9 @@ def fit_probe(points: np.ndarray, targets: np.ndarray, families: np.ndarray) -> 
     return Probe(points.T @ duals.astype(np.float32), duals.sum(0, np.float32), held_out)
 
 
-def _penalty(kernel: np.ndarray, targets: np.ndarray, families: np.ndarray) -> float:
+def _penalty(
+    kernel: np.ndarray, targets: np.ndarray, families: np.ndarray, penalties: Sequence[float]
+) -> float:
     """The one with the least held-out error. An unknown target counts as its class's mean."""
     rows = np.arange(len(kernel))[:: -(-len(kernel) // _TRIAL_ROWS)]
     kernel, is_known = kernel[np.ix_(rows, rows)], ~np.isnan(targets[rows])
@@ -57,7 +66,7 @@ def _penalty(kernel: np.ndarray, targets: np.ndarray, families: np.ndarray) -> f
         inverse = np.linalg.inv(kernel + penalty * np.eye(len(rows)))
         return np.sum(is_known * _residuals(inverse, inverse @ filled, families[rows]) ** 2)
 
-    return min(_PENALTIES, key=error)
+    return min(penalties, key=error)
 
 
 def _inverse_of_part(matrix: np.ndarray, inverse: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -73,6 +73,7 @@ class Proposals:
         need = choice.needs(self.scores[rows], (self.states == PRESENT).sum(axis=0))
         best = choice.ranked(self.pool.vectors, self.space, rows, need, [*taken, *drawn])
         chosen = list(itertools.islice(distinct.take(best), count - len(drawn)))
+        self.pool.remember_chosen(chosen)
         for place, row in zip(places, drawn, strict=False):
             chosen.insert(place, row)
         return chosen

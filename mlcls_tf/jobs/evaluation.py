@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mlcls_tf.active import chosen
 from mlcls_tf.data import near_copies
 from mlcls_tf.data.split_names import VALIDATION, split_names
 from mlcls_tf.data.splits import default_eval_split
@@ -33,6 +34,7 @@ from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.conversion.job import ensure_records
 from tfrecords_tools.images.decoding import open_upright
 from tfrecords_tools.reading import Examples, Records
+from tfrecords_tools.records.states import UNKNOWN
 
 FOLDER_NAME = "eval"
 LOGITS_NAME = "logits.npz"  # By the images' digests, so that comparing needs no second pass.
@@ -126,6 +128,9 @@ class Evaluator:
         families = near_copies.families(signatures, examples.groups, examples.digests)
         # Every split of the training's source was tagged in the same way.
         lacks_tags = trained_on is not None and "chances" in stored.history
+        caveats = [caveat(examples.states, lacks_tags)]
+        if (examples.states != UNKNOWN).any():
+            caveats.append(chosen.caveat(self.cache_dir, examples.digests))
         scored = Scored(
             examples.ids,
             stored.classes,
@@ -146,9 +151,7 @@ class Evaluator:
             scored,
             stored.decisions,
             stored.output,
-            about=dataclasses.replace(
-                about, families=families, caveat=caveat(examples.states, lacks_tags)
-            ),
+            about=dataclasses.replace(about, families=families, caveat=" ".join(caveats).strip()),
             picture=lambda row: open_upright(examples.image(row), 640),
             maps=maps,
         )

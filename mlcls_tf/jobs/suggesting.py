@@ -140,6 +140,7 @@ class Suggester:
         best = choice.ranked(joined, space, rows, choice.needs(scores, positives), labelled)
         distinct = Distinct(files.examples.digests, files.signatures, ())
         chosen = list(itertools.islice(distinct.take(best), self._config.count))
+        pool.remember_chosen(chosen)
         return chosen, scores[np.searchsorted(rows, chosen)], model.decision, files.problems
 
     def _labelled_in(self, records: Records) -> Examples:

@@ -55,6 +55,7 @@ def test_rounds_of_suggesting_and_training(tiny_defaults, tmp_path, capsys, monk
     # The model trains on the other photos too, as the names tag them. They are still unlabelled.
     sources = {"source": str(labels), "unlabelled": str(photos)}
     train(TrainConfig(model_dir=flags["model_dir"], head_epochs=1, folds=2, **sources))
+    assert "16 photos were suggested because they are hard" in capsys.readouterr().out
     stored = StoredModel.open(tmp_path / "model")
     assert Records(stored.records_dir).splits == {"train": 16} and len(stored.seen.digests) > 16
     shutil.rmtree(stored.records_dir)
