@@ -131,9 +131,9 @@ def with_unlabelled(plan: Plan, more: Examples | None, cache_dir: Path) -> Plan:
     if more:
         known = set(examples.digests)
         more = more.subset(row for row, each in enumerate(more.digests) if each not in known)
-        joined = {name: [*values, *vars(more)[name]] for name, values in vars(examples).items()}
-        arrays = {name: np.array(joined[name]) for name in ("states", "sizes")}
-        examples = Examples(**(joined | arrays))
+        joined: dict = {name: [*each, *vars(more)[name]] for name, each in vars(examples).items()}
+        joined |= {name: np.array(joined[name]) for name in ("states", "sizes")}
+        examples = Examples(**joined)
     is_unlabelled = (examples.states == UNKNOWN).all(axis=1)
     rows, judged = np.flatnonzero(is_unlabelled), plan.validation[~is_unlabelled[plan.validation]]
     rows = _at_most(np.setdiff1d(rows, plan.validation) if len(judged) else rows)

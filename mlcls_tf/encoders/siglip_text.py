@@ -86,7 +86,7 @@ class TextTower:
     @functools.cached_property
     def _network(self) -> Callable[[np.ndarray], tf.Tensor]:
         """From the tokens' embeddings to the text's, which is read off the last position."""
-        stored = {}
+        stored: siglip.Weights = {}
         for part in ("encoder", "final_layer_norm", "head"):
             stored |= siglip.read_tower(self._folder, "text", part)
         settings, values = siglip.read_blocks(self._folder, "text", stored, "final_layer_norm")

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnxruntime import quantization
 from tf2onnx.graph_matcher import GraphMatcher, OpTypePattern
 
+from mlcls_tf.encoders.weights import Variables
 from mlcls_tf.model.model import Model
 from mlcls_tf.serving.comparison import Runner
 from mlcls_tf.serving.graph import METADATA_KEY, for_converters
@@ -27,7 +28,8 @@ def convert(model: Model, metadata: str, quantize: bool) -> bytes:
     """The content of the file."""
     # tf2onnx copies a graph's constants dozens of times over. So the encoders' large matrices are
     # inputs while it works, and are put in the file afterwards.
-    fed, outliers = {}, set()
+    fed: Variables = {}
+    outliers: set[str] = set()
     for encoder in model.encoders:
         for name, weight in encoder.named_weights().items():
             if weight.ndim == 2 and math.prod(weight.shape) >= _LARGE:

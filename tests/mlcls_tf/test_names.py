@@ -107,6 +107,24 @@ def test_few_labels_use_the_names_and_leave_empty_photos_untagged(labelled, caps
     assert "--trunk" not in (Path(labelled.model_dir) / "resolved.flags").read_text()
 
 
+def test_a_model_with_names_resumes_unchanged_and_starts_another(labelled, tmp_path):
+    first = train(labelled)
+    assert train(labelled) == first and not (tmp_path / "model" / "previous").exists()
+    child = dataclasses.replace(
+        labelled, init_from=labelled.model_dir, model_dir=str(tmp_path / "child")
+    )
+    assert train(child)["map"] > 0.99 and encoder_kinds(child) == ["dinov2", "siglip"]
+
+
+def test_the_names_teach_a_trunk_from_scratch(config, tmp_path):
+    source = write_photos(tmp_path / "photos", SHOWN * 8)
+    flags = {"trunk": "light_cnn", "epochs": 20, "batch_size": 8, "head_epochs": 0, "folds": None}
+    config = dataclasses.replace(config, source=source, classes="red,blue", names=True, **flags)
+    train(config)
+    labels = [set(each.labels) for each in predictions(config)]
+    assert labels == [set(each) - {"green"} for each in SHOWN]
+
+
 def test_misleading_names_are_left_out(config, tmp_path, capsys):
     shown = SHOWN[1:4] * 8
     source = write_photos(tmp_path / "photos", shown, shown[1:] + shown[:1])
