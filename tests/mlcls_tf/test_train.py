@@ -85,6 +85,7 @@ def test_fine_tuning_a_preset_moves_only_the_blocks_asked_for(
 ):
     def trunk_after(name, **flags):
         settings = {"records_dir": str(tiny_records), "trunk": str(tiny_preset), "image_size": 32}
+        settings["precision"] = "float32"  # In 16 bits, rounding the kernels hides so small a step.
         train(
             TrainConfig(
                 model_dir=str(tmp_path / name), head_epochs=1, epochs=1, **settings, **flags
