@@ -6,7 +6,7 @@ that would meet the most need that is still unmet, so it is doubtful, typical of
 unlike those that were labelled or chosen before.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def ranked(
     space: Space,
     candidates: np.ndarray,
     need: np.ndarray,
-    labelled: Iterable[int],
+    labelled: np.ndarray,
 ) -> Iterator[int]:
     """Yields all the candidates, each the best one given those before it.
 
@@ -42,17 +42,18 @@ def ranked(
         space: Where to compare them.
         candidates: The rows to choose from, in a random order.
         need: The `needs` of the candidates.
-        labelled: The rows that are labelled already.
+        labelled: [M, D], the vectors of the photos that are labelled already.
     """
     # A large pool is taken a sample at a time, which is drawn in proportion to the need.
     luck = np.random.default_rng(0).exponential(size=len(candidates))
-    waiting, done = np.argsort(luck / need), list(labelled)
+    waiting, done = np.argsort(luck / need), list[int]()
     while len(waiting):
         sample, rest = np.split(waiting, [_MOST_CANDIDATES])
         # Each photo of the sample also stands for the need of those that were not drawn.
         weights = np.maximum(need[sample], np.min((need / luck)[sample]) if len(rest) else 0)
         points = _unit(space(vectors[candidates[sample]]))
-        met = _similarity(points, _unit(space(vectors[done[-MOST_LABELLED:]])))
+        before = np.vstack([labelled, vectors[done]])[-MOST_LABELLED:]
+        met = _similarity(points, _unit(space(before)))
         steps = len(sample) // 4 if len(rest) else len(sample)
         is_left = np.ones(len(waiting), bool)
         for best in _herd(_similarity(points, points), met.max(axis=1, initial=0), weights, steps):

@@ -111,8 +111,9 @@ class Learner(Encoding):
         part = slice(pool.widths[0], 2 * pool.widths[0])
         weights = space.gain[part, None] * probe.weights[part] * blend.trust.head
         maps = functools.partial(_maps, pool, weights, self._naming, blend.trust.name, scores)
-        proposed = encoded, scores, held_out, blend.decision.thresholds, estimate, maps
-        return Proposals(tuple(self._classes), *proposed, states, asked, self.order, pool, space)
+        positives, thresholds = (states == PRESENT).sum(axis=0), blend.decision.thresholds
+        chooser = pool, self.order, encoded, scores, asked, positives, pool.vectors[:0]
+        return Proposals(*chooser, tuple(self._classes), held_out, thresholds, estimate, maps)
 
     def _drawn(self, pool: Pool, encoded: np.ndarray, asked: np.ndarray) -> np.ndarray:
         """The photos at the front of the audit's order that have answers.

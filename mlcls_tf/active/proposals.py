@@ -11,67 +11,59 @@ from mlcls_tf.active.audit import Estimate
 from mlcls_tf.active.distinct import Distinct
 from mlcls_tf.active.pool import Pool
 from mlcls_tf.active.space import Space
-from tfrecords_tools.records.states import PRESENT
 
 RANDOM_EVERY = 4  # One photo in so many is drawn at random, for the estimate.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Proposals:
-    """It never changes, and any thread may use it.
+class Chooser:
+    """Chooses photos by the scores of any model. It never changes, and any thread may use it.
 
     Attributes:
-        classes: The names, in the order of every class axis.
+        pool: The photos.
+        order: The audit's order of their rows.
         encoded: bool [N], the photos that have scores.
         scores: float32 [N, C], calibrated, or NaN where the photo is not encoded.
-        held_out: The same, but a labelled photo is scored by a probe that was fitted without it.
-        thresholds: [C]. A class is proposed where its score reaches this.
-        estimate: How accurate that is.
-        maps: From an encoded row to its maps, float32 [H, W, C] from 0 to 1.
-        states: int8 [N, C], the labels that these come from.
         asked: bool [N, C], the cells that a person has answered, also with "not sure".
-        order: The audit's order of the rows.
-        pool: The photos.
-        space: Where they are compared.
+        positives: [C], how many labelled photos have each class.
+        elsewhere: [M, D], the vectors of labelled photos that need not be in the pool.
     """
 
-    classes: tuple[str, ...]
+    pool: Pool
+    order: np.ndarray
     encoded: np.ndarray
     scores: np.ndarray
-    held_out: np.ndarray
-    thresholds: np.ndarray
-    estimate: Estimate
-    maps: Callable[[int], np.ndarray]
-    states: np.ndarray
     asked: np.ndarray
-    order: np.ndarray
-    pool: Pool
-    space: Space
+    positives: np.ndarray
+    elsewhere: np.ndarray
 
-    def next(self, count: int, skip: Iterable[int] = (), at_random: bool = True) -> list[int]:
+    def next(self, count: int, skip: Iterable[int] = ()) -> list[int]:
         """Up to `count` photos to label whole, in the order in which to show them.
 
         None is a near copy of another, of a photo with an answer, or of one in `skip`.
 
+        Every fourth is drawn at random, and may have answers for some classes already. The estimate
+        needs those, and they find the mistakes of which the model is sure.
+
         Args:
             skip: Rows that are being shown already.
-            at_random: Whether to mix in the random photos that the estimate needs. Those may have
-                answers for some classes, such as all but a new one.
         """
         is_begun = self.asked.any(axis=1)
         is_open = self._open(~self.asked.all(axis=1), skip)
         taken = np.flatnonzero(self.encoded & (is_begun | ~is_open))
-        distinct, drawn = self._distinct(taken), []
+        distinct = self._distinct(taken)
         # The places follow from the number of answers, so that a short queue gets its share too.
         places = [at for at in range(count) if (len(taken) + at + 1) % RANDOM_EVERY == 0]
-        if at_random:
-            rows = self.order[is_open[self.order]]
-            drawn = list(itertools.islice(_unfinished(rows, is_begun, distinct), len(places)))
+        rows = self.order[is_open[self.order]]
+        drawn = list(itertools.islice(_unfinished(rows, is_begun, distinct), len(places)))
         is_open[drawn] = False
 
         rows = self.order[(is_open & ~is_begun)[self.order]]
-        need = choice.needs(self.scores[rows], (self.states == PRESENT).sum(axis=0))
-        best = choice.ranked(self.pool.vectors, self.space, rows, need, [*taken, *drawn])
+        need = choice.needs(self.scores[rows], self.positives)
+        vectors = self.pool.vectors
+        labelled = np.vstack([self.elsewhere, vectors[[*taken, *drawn][-choice.MOST_LABELLED :]]])
+        space = Space.of(vectors, self.order[self.encoded[self.order]], self.pool.widths)
+        best = choice.ranked(vectors, space, rows, need, labelled)
         chosen = list(itertools.islice(distinct.take(best), count - len(drawn)))
         self.pool.remember_chosen(chosen)
         for place, row in zip(places, drawn, strict=False):
@@ -93,6 +85,25 @@ class Proposals:
 
     def _distinct(self, taken: np.ndarray) -> Distinct:
         return Distinct(self.pool.files.examples.digests, self.pool.files.signatures, taken)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Proposals(Chooser):
+    """What the quick model makes of the labels of one moment.
+
+    Attributes:
+        classes: The names, in the order of every class axis.
+        held_out: As `scores`, but a labelled photo is scored by a probe fitted without it.
+        thresholds: [C]. A class is proposed where its score reaches this.
+        estimate: How accurate that is.
+        maps: From an encoded row to its maps, float32 [H, W, C] from 0 to 1.
+    """
+
+    classes: tuple[str, ...]
+    held_out: np.ndarray
+    thresholds: np.ndarray
+    estimate: Estimate
+    maps: Callable[[int], np.ndarray]
 
 
 def _unfinished(rows: np.ndarray, is_begun: np.ndarray, distinct: Distinct) -> Iterator[int]:

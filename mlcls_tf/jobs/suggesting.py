@@ -2,17 +2,16 @@
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mlcls_tf.active import choice
-from mlcls_tf.active.distinct import Distinct
+from mlcls_tf.active.audit import audit_order
+from mlcls_tf.active.choice import MOST_LABELLED
 from mlcls_tf.active.learner import Learner
 from mlcls_tf.active.pool import CHUNK, Pool, summaries
-from mlcls_tf.active.space import Space
+from mlcls_tf.active.proposals import Chooser
 from mlcls_tf.data.photo_files import PhotoFiles
 from mlcls_tf.encoders.features import Features
 from mlcls_tf.jobs.evaluation import feature_cache
@@ -104,8 +103,8 @@ class Suggester:
             for row, digest in enumerate(files.examples.digests):
                 states[row] = given.get(digest, states[row])
         found = learner.learn(states)
-        skipped = np.flatnonzero(are_labelled(files, self._labelled, None, cache_dir))
-        rows = found.next(self._config.count, skipped, at_random=False)
+        is_done = are_labelled(files, self._labelled, None, cache_dir)
+        rows = found.next(self._config.count, skip=np.flatnonzero(is_done))
         decision = dataclasses.replace(Decision.plain(len(classes)), thresholds=found.thresholds)
         return rows, found.scores[rows].astype(float), decision, files.problems
 
@@ -119,29 +118,24 @@ class Suggester:
             pool.encode(rows)
             advance(len(rows))
         files.check_any_readable()
-        is_done = pool.encoded & are_labelled(files, self._labelled, self._stored, cache_dir)
-        rows, done = np.flatnonzero(pool.encoded & ~is_done), np.flatnonzero(is_done)
-        if not len(rows):
-            return [], np.zeros(0), model.decision, files.problems
+        scores = np.full((len(photos), len(self.classes)), np.nan, np.float32)
+        rows = np.flatnonzero(pool.encoded)
         logits = Scorer(model.head, pool.features).scores(rows)[model.output]
-        scores = model.decision.scores(logits)
+        scores[rows] = model.decision.scores(logits)
 
-        # The labelled photos may be anywhere, so their vectors go after those of the pool.
-        vectors, positives = [pool.vectors], np.zeros(len(self.classes))
-        for examples in self._labelled:
+        elsewhere, positives = [pool.vectors[:0]], np.zeros(len(self.classes))
+        for examples in self._labelled:  # The sets may overlap, so their counts are not added.
             positives = np.maximum(positives, (examples.states == PRESENT).sum(axis=0))
             features = Features(model.encoders, examples, cache_dir)
-            for some in _chunks(np.arange(len(examples))[-choice.MOST_LABELLED :]):
+            for some in _chunks(np.arange(len(examples))[-MOST_LABELLED:]):
                 features.extract(some)
-                vectors.append(summaries(features, some))
-        joined = np.concatenate(vectors)
-        space = Space.of(pool.vectors, np.flatnonzero(pool.encoded), pool.widths)
-        labelled = [*done, *range(len(photos), len(joined))]
-        best = choice.ranked(joined, space, rows, choice.needs(scores, positives), labelled)
-        distinct = Distinct(files.examples.digests, files.signatures, ())
-        chosen = list(itertools.islice(distinct.take(best), self._config.count))
-        pool.remember_chosen(chosen)
-        return chosen, scores[np.searchsorted(rows, chosen)], model.decision, files.problems
+                elsewhere.append(summaries(features, some))
+        is_done = are_labelled(files, self._labelled, self._stored, cache_dir)
+        asked = np.broadcast_to(is_done[:, None], scores.shape)
+        known = pool.encoded, scores, asked, positives, np.vstack(elsewhere)
+        chosen = Chooser(pool, audit_order(photos), *known).next(self._config.count)
+        exact = model.decision.scores(logits[np.searchsorted(rows, chosen)])
+        return chosen, exact, model.decision, files.problems
 
     def _labelled_in(self, records: Records) -> Examples:
         examples = records.examples("+".join(records.splits))

@@ -58,6 +58,7 @@ def test_rounds_of_suggesting_and_training(tiny_defaults, tmp_path, capsys, monk
     assert "16 photos were suggested because they are hard" in capsys.readouterr().out
     stored = StoredModel.open(tmp_path / "model")
     assert Records(stored.records_dir).splits == {"train": 16} and len(stored.seen.digests) > 16
+    assert Records(stored.records_dir).explicit_absence  # Hard photos look as if tags were missing.
     shutil.rmtree(stored.records_dir)
     (photos / "broken.png").write_bytes(b"no picture")
     third, said = suggested(capsys, photos, status=1, **flags | {"count": 20})

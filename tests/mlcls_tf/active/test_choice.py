@@ -18,7 +18,8 @@ def clusters(sizes):
 def first(count, vectors, need, labelled=()):
     rows = np.setdiff1d(np.arange(len(vectors)), labelled)
     space = Space(np.zeros(16, np.float32), np.ones(16, np.float32))
-    return list(itertools.islice(choice.ranked(vectors, space, rows, need[rows], labelled), count))
+    best = choice.ranked(vectors, space, rows, need[rows], vectors[list(labelled)])
+    return list(itertools.islice(best, count))
 
 
 @pytest.mark.parametrize("most", [2000, 60])

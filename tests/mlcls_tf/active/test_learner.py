@@ -89,7 +89,7 @@ def test_without_the_names_it_learns_from_the_labels(photos, tmp_path, tiny_defa
 
     first = learner.learn(answers([]))
     assert not (first.scores >= first.thresholds).any()
-    assert {row % 5 for row in first.next(5, at_random=False)} == set(range(5))
+    assert {[*COLOURS, None, COLOURS[1]][row] for row in first.next(6)} == set(SHOWN)
     found = learner.learn(answers(np.arange(20)))
     assert np.array_equal(found.scores[20:BROKEN] >= found.thresholds, TRUTH[20:] == PRESENT)
 

@@ -315,7 +315,7 @@ def test_the_table_of_predict_reads_back_as_its_labels_column(read, sets):
     dataset = read(text.getvalue())
     assert tags(dataset) == dict(zip(IMAGES, sets, strict=True))
     assert "column left out" not in dataset.findings.repairs
-    assert not dataset.explicit_absence
+    assert dataset.explicit_absence
 
 
 def test_corrections_to_predictions_may_be_typed_freely(make_export, monkeypatch):

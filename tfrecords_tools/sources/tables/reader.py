@@ -62,6 +62,8 @@ def read(source: Path, options: SourceOptions) -> Dataset:
         not image.present and _is_blank(entry) for image, entry in zip(images, entries, strict=True)
     ]
     images = settle_untagged(finder.with_unique_ids(images), blank, blank_labels, findings)
+    # Whoever corrected such a table saw every class's score, so a tag that is not there is absent.
+    explicit_absence |= all(sheet.layout.scored for sheet in sheets)
     return Dataset(images, classes, findings, (*paths, *descriptions), explicit_absence)
 
 
