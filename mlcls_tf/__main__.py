@@ -13,6 +13,7 @@ from tfrecords_tools.base import usage
 # Each module has `run()`, and a docstring whose first line says what the command does.
 COMMANDS = {
     "train": "mlcls_tf.train",
+    "label": "mlcls_tf.label",
     "predict": "mlcls_tf.predict",
     "suggest": "mlcls_tf.suggest",
     "evaluate": "mlcls_tf.evaluate",

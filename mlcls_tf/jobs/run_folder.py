@@ -13,6 +13,7 @@ from typing import Any
 from mlcls_tf.data.split_names import VALIDATION
 from mlcls_tf.data.splits import Plan
 from mlcls_tf.jobs.config import RunOptions, TrainConfig
+from mlcls_tf.jobs.labelling.folder import FLAGS_NAME, LABELS_NAME, WORK_NAME, LabelFolder
 from mlcls_tf.model import folder as model_folder
 from mlcls_tf.model.folder import StoredModel
 from tfrecords_tools.base import files, text
@@ -27,9 +28,12 @@ _FREE = _LOCAL | {"eval_split", "folds", "fusion", "precision", "checkpoint_seco
 _FREE |= {"names", "missing_labels"}
 _PATHS = ("trunk", "vgg_weights", "init_from", "unlabelled")
 _MAY_GROW = ("head_epochs", "epochs", "annotator_epochs")
-_FLAGS_NAME, _SPLITS_NAME, _PREVIOUS_MARK = "resolved.flags", "splits.csv", ".previous"
+_SPLITS_NAME, _PREVIOUS_MARK = "splits.csv", ".previous"
 # What describes one model, and must not stay beside the next.
 _RESULTS = (model_folder.SUMMARY_NAME, "eval", "saved_model", "model.tflite", "model.onnx")
+# Everything that a run may replace or remove. Labels are never among it.
+_WRITTEN = (*_RESULTS, model_folder.NAME, model_folder.RUN_NAME, FLAGS_NAME, _SPLITS_NAME)
+_WRITTEN_FOLDERS = ("checkpoints", "logs", "eval", "previous")
 
 
 def flags_digest(config: TrainConfig) -> str:
@@ -53,23 +57,30 @@ class RunFolder:
         self._has_begun = False
 
     def check_is_ours(self, config: TrainConfig) -> None:
-        """Refuses a folder that holds files other than a run's, even with --overwrite."""
+        """Refuses a folder that holds files other than a run's and labels, even with --overwrite."""
         if not self.path.exists():
             return
         if not self.path.is_dir():
             raise UserError(f"--model_dir={self.path} is a file. Give a new folder.")
         # Other tools write a run.json too, so a damaged one counts only beside our flags.
         is_run = self._stored() or (
-            self.identity_file.exists() and (self.path / _FLAGS_NAME).exists()
+            self.identity_file.exists() and (self.path / FLAGS_NAME).exists()
         )
         if is_run or model_folder.holds_model(self.path):
-            model_folder.check_no_links(self.path, "checkpoints", "logs", "eval", "previous")
+            model_folder.check_no_links(self.path, *_WRITTEN_FOLDERS)
             return
         ours = [path_of(each).resolve() for each in (config.records_dir, config.cache_dir) if each]
+        # A folder that the label command made may have gained copies of the labels, and the like.
+        is_labelled_here = LabelFolder(self.path).notes.exists()
         for entry in self.path.resolve().iterdir():
-            if not entry.name.startswith(".") and not any(
-                each.is_relative_to(entry) for each in ours
-            ):
+            if entry.name.startswith(".") or entry.name in (LABELS_NAME, WORK_NAME):
+                continue
+            if is_labelled_here:
+                if entry.name in (*_WRITTEN, *_WRITTEN_FOLDERS):
+                    raise UserError(
+                        f"{entry} is not a training run's, and is in its way. Rename it."
+                    )
+            elif not any(each.is_relative_to(entry) for each in ours):
                 raise UserError(
                     f"--model_dir={self.path} holds files that are not a training run's, such as "
                     f"{entry.name}. Give a new or empty folder."
@@ -121,7 +132,8 @@ class RunFolder:
         finds no difference, so it resumes even with --overwrite.
         """
         for partial in self.path.glob(f"{files.PARTIAL}*"):
-            files.remove(partial)
+            if files.target_of(partial).name != LABELS_NAME:  # The page may be saving an answer.
+                files.remove(partial)
         for folder in (self.checkpoints, self.evaluations):
             files.remove_partials(folder)
         differences = self.differences(identity)
@@ -142,7 +154,7 @@ class RunFolder:
         files.write_text(self.identity_file, json.dumps(identity, indent=2) + "\n")
         flags = {**vars(config), "overwrite": None}
         lines = [f"--{name}={value}\n" for name, value in flags.items() if value is not None]
-        files.write_text(self.path / _FLAGS_NAME, "".join(lines))
+        files.write_text(self.path / FLAGS_NAME, "".join(lines))
         if parent and parent.model_dir != self.initial:
             parent.copy_to(self.initial)
         self._write_splits(plan)
@@ -164,7 +176,7 @@ class RunFolder:
             with files.replacing(self.previous) as scratch:
                 scratch.mkdir()
                 (scratch / _PREVIOUS_MARK).touch()
-                for name in (model_folder.NAME, *_RESULTS, _FLAGS_NAME, _SPLITS_NAME):
+                for name in (model_folder.NAME, *_RESULTS, FLAGS_NAME, _SPLITS_NAME):
                     if (self.path / name).is_dir():
                         shutil.copytree(self.path / name, scratch / name, symlinks=True)
                     elif (self.path / name).exists():
@@ -179,7 +191,7 @@ class RunFolder:
             yield
         except BaseException:
             if self._has_begun and not self.has_work():
-                flags = self.path / _FLAGS_NAME
+                flags = self.path / FLAGS_NAME
                 for path in (self.checkpoints, self.logs, self.splits, flags, self.identity_file):
                     files.remove(path)
             raise

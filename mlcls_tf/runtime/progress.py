@@ -1,5 +1,6 @@
 """One line that tells the person waiting how far a whole job has got."""
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ _FORMAT = "{percentage:3.0f}%|{bar:24}| {elapsed}, {remaining} left: {desc}"
 
 def progress_bar(label: str, total: float, unit: str, show: bool = True, **style: Any) -> tqdm.tqdm:
     """A bar with the time left, on standard error. A log file gets it twice a minute."""
-    interval = 0.2 if sys.stderr.isatty() else 30
+    interval = float(os.environ.get("TQDM_MININTERVAL") or (0.2 if sys.stderr.isatty() else 30))
     return tqdm.tqdm(
         desc=label,
         total=total,

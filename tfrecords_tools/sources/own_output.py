@@ -9,7 +9,7 @@ from tfrecords_tools.sources.listing import walk
 from tfrecords_tools.sources.text_files import read_start
 
 # Files that only a model folder, a folder of records and a folder of heatmaps have.
-_MARKS = ("resolved.flags", "image.class.label.labels.txt", ".heatmaps")
+_MARKS = ("resolved.flags", "labelling/notes.json", "image.class.label.labels.txt", ".heatmaps")
 
 
 def source_files(folder: Path) -> list[Path]:
