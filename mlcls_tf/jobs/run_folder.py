@@ -57,7 +57,7 @@ class RunFolder:
         self._has_begun = False
 
     def check_is_ours(self, config: TrainConfig) -> None:
-        """Refuses a folder that holds files other than a run's and labels, even with --overwrite."""
+        """Refuses a folder with files other than a run's and labels, even with --overwrite."""
         if not self.path.exists():
             return
         if not self.path.is_dir():

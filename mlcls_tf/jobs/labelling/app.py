@@ -91,8 +91,8 @@ def _act(session: Session, action: str, body: object) -> dict[str, Any]:
             return {"refused": refused}
         case _, {"run": str(run)} if run != session.run:
             raise UserError("The label command has been restarted. Reload the page.")
-        case "photos", {"tab": str(tab), "keep": list(keep), "skip": list(skip), "count": count}:
-            return session.photos(tab, rows(keep), rows(skip), _whole(count, _MOST_CARDS))
+        case "photos", {"tab": str(tab), "keep": list(keep), "count": count}:
+            return session.photos(tab, rows(keep), _whole(count, _MOST_CARDS))
         case "candidates", {"tab": str(tab), "tag": str(tag), "skip": list(skip), "count": count}:
             return session.candidates(tab, tag, rows(skip), _whole(count, _MOST_CARDS))
         case "doubts", {"skip": list(skip), "count": count}:

@@ -60,22 +60,26 @@ class Coach:
         self.encoded = np.zeros(len(store.photos.paths), bool)
         self.problems: dict[int, str] = {}
         self._learner: Learner | None = None
-        self._wanted: Sequence[int] = ()
+        self._shown: Sequence[int] = ()
+        self._is_paused = False
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
-        self._stopping.clear()
-        self.error = ""
         self._thread = threading.Thread(target=self._work, name="coach", daemon=True)
         self._thread.start()
 
     def stop(self, timeout: float | None = None) -> None:
-        """Ends the encoding and the learning. The last advice stays, and `start` goes on."""
+        """Ends the encoding and the learning. What is encoded stays in the cache."""
         self._stopping.set()
         self._wake.set()
         if self._thread:
             self._thread.join(timeout)
+
+    def pause(self, is_paused: bool) -> None:
+        """Rests from encoding, or goes on. It still learns from answers."""
+        self._is_paused = is_paused
+        self._wake.set()
 
     def notify(self) -> None:
         """Says that the labels have changed."""
@@ -83,9 +87,9 @@ class Coach:
 
     def prefer(self, rows: Sequence[int]) -> None:
         """Has these photos encoded next, because they are about to be shown."""
-        self._wanted = [row for row in rows if not self.encoded[row]]
-        if self._wanted and (learner := self._learner):
-            learner.prefer(self._wanted)
+        self._shown = rows
+        if (learner := self._learner) and not self.encoded[list(rows)].all():
+            learner.prefer(rows)
 
     def _work(self) -> None:
         try:
@@ -93,7 +97,8 @@ class Coach:
             learner = self._make_learner(self._store.photos.paths, self._described(sheet))
             try:
                 labelled = (states_of(self._store.marks(sheet)) != UNKNOWN).any(axis=1)
-                learner.start(first=[*self._wanted, *np.flatnonzero(labelled).tolist()])
+                order = self._store.photos.order
+                learner.start(first=[*self._shown, *order[labelled[order]].tolist()])
                 self._learner = learner
                 self._learn_until_stopped(learner, self._described(sheet))
             finally:
@@ -109,6 +114,7 @@ class Coach:
         learnt, count, due = None, 0, 0.0
         while not self._stopping.is_set():
             self._wake.clear()
+            learner.pause(self._is_paused)
             if learner.error:
                 raise learner.error
             sheet, began = self._store.sheet, time.monotonic()
@@ -126,7 +132,7 @@ class Coach:
         marks = self._store.marks(sheet)
         states = states_of(marks)
         proposals = learner.learn(states, marks != UNKNOWN)
-        queue = [int(row) for row in proposals.next(_QUEUE, skip=())]
+        queue = [int(row) for row in proposals.next(_QUEUE, skip=self._shown)]
         number = self.advice.round + 1 if self.advice else 1
         return Advice(number, sheet, proposals, queue, _doubts(proposals, states))
 

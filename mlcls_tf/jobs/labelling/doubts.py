@@ -30,7 +30,7 @@ class DoubtList:
         self._filed: tuple[int, list[Doubt]] = 0, []
 
     def unsettled(self, sheet: Sheet, advice: Advice | None) -> list[Doubt]:
-        """Those whose label still stands and has not been reviewed, under the tags' present names."""
+        """Those whose label still stands and is not yet reviewed, with the tags' present names."""
         store, found = self._store, {}
         doubts = [*self._from_file(), *(_from_advice(advice) if advice else ())]
         columns = {tag: store.column_of(tag, sheet) for tag in {doubt.tag for doubt in doubts}}

@@ -13,8 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from mlcls_tf.jobs.labelling.coach import Coach
 from mlcls_tf.jobs.labelling.sheet import states_of
 from mlcls_tf.jobs.labelling.store import Store
@@ -59,17 +57,15 @@ class Finisher:
         self,
         store: Store,
         coach: Coach,
-        order: np.ndarray,
         cache_dir: Path,
         command: Command = our_command,
     ) -> None:
-        self._store, self._coach, self._order = store, coach, order
+        self._store, self._coach = store, coach
         self._cache_dir, self._command = cache_dir, command
         self.status: dict[str, Any] = {"state": "idle"}
         self._lock, self._cancelled = threading.Lock(), threading.Event()
         self._process: subprocess.Popen[str] | None = None
         self._thread: threading.Thread | None = None
-        self._is_closing = False
 
     def start(self) -> None:
         """Begins in the background, unless it is running already."""
@@ -92,8 +88,7 @@ class Finisher:
                 self._process.terminate()
 
     def close(self) -> None:
-        """Stops for good, and gives the running step time to clear up."""
-        self._is_closing = True
+        """Stops the running step, and gives it time to clear up."""
         self.cancel()
         if self._thread:
             self._thread.join(10)
@@ -136,7 +131,9 @@ class Finisher:
         """The readable photos that have no label, beginning with those that are encoded."""
         sheet, coach, found = self._store.sheet, self._coach, []
         has_label = (states_of(sheet.marks) != UNKNOWN).any(axis=1)
-        for row in sorted(self._order.tolist(), key=lambda row: not coach.encoded[row]):
+        for row in sorted(
+            self._store.photos.order.tolist(), key=lambda row: not coach.encoded[row]
+        ):
             if len(found) == _MOST_UNLABELLED or self._cancelled.is_set():
                 break
             path = self._store.photos.paths[row]
@@ -148,7 +145,7 @@ class Finisher:
     def _work(self) -> None:
         outcome: dict[str, Any] = {"state": "failed", "error": "See the terminal for the cause."}
         try:
-            self._coach.stop()  # Training needs the processor and the memory.
+            self._coach.pause(True)  # Training needs the processor.
             steps, errors = self.steps(), []
             for number, step in enumerate(steps):
                 titles = [each.title for each in steps]
@@ -161,8 +158,7 @@ class Finisher:
         except (UserError, OSError) as error:
             outcome = {"state": "failed", "error": str(error)}
         finally:
-            if not self._is_closing:
-                self._coach.start()
+            self._coach.pause(False)
             self.status = {"state": "idle"} if self._cancelled.is_set() else outcome
 
     def _run(self, step: Step) -> str:

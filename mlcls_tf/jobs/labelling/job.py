@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlcls_tf.active.audit import audit_order
 from mlcls_tf.jobs import local_server  # This names the extra to install, if it is missing.
 from mlcls_tf.jobs.config import model_path
 from mlcls_tf.jobs.labelling.app import app_of
@@ -68,11 +67,11 @@ def opened(
             ) from error
         notes = Notes.read(folder.notes)
         store = Store(folder, read_photos(options, folder, notes), notes)
-        coach, order = Coach(store, make_learner), audit_order(store.photos.paths)
-        finisher = Finisher(store, coach, order, options.cache_path.resolve(), command)
-        stack.callback(coach.stop, timeout=10)  # A download cannot be interrupted.
+        coach = Coach(store, make_learner)
+        finisher = Finisher(store, coach, options.cache_path.resolve(), command)
+        stack.callback(coach.stop, timeout=20)
         stack.callback(finisher.close)
-        yield Session(store, coach, finisher, order)
+        yield Session(store, coach, finisher)
 
 
 def _describe(store: Store) -> str:

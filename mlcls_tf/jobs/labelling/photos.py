@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mlcls_tf.active.audit import audit_order
 from mlcls_tf.jobs.labelling.folder import LabelFolder, Notes
 from mlcls_tf.jobs.labelling.options import LabelOptions
 from mlcls_tf.jobs.labelling.sheet import Row, Sheet
@@ -35,6 +36,7 @@ class Photos:
         paths: The photos that may be shown, which are all those outside the test split.
         ids: The source's name for each.
         keys: A name for each that no other has, and that stays if the source is moved.
+        order: The rows in the random order that the estimate of accuracy draws from.
         sheet: The source's labels. Its first rows are `paths`, and the test split follows.
         root: The folder of the photos, as the sheet's names begin.
         format: The format that it was read in.
@@ -44,6 +46,7 @@ class Photos:
     paths: list[Path]
     ids: list[str]
     keys: list[str]
+    order: np.ndarray
     sheet: Sheet
     root: str
     format: str
@@ -91,6 +94,7 @@ def read_photos(options: LabelOptions, folder: LabelFolder, notes: Notes) -> Pho
         [file for file, _ in shown],
         [image.source_id for _, image in shown],
         [f"{image.split}/{image.source_id}" for _, image in shown],
+        audit_order([file for file, _ in shown]),
         Sheet(tuple(row for row, *_ in ordered), vocabulary.classes, marks),
         root,
         format,

@@ -30,12 +30,12 @@ class Session:
         run: Names this process. Rows mean nothing to another, as the source may have changed.
     """
 
-    def __init__(self, store: Store, coach: Coach, finisher: Finisher, order: np.ndarray) -> None:
+    def __init__(self, store: Store, coach: Coach, finisher: Finisher) -> None:
         self.store, self.coach, self.finisher = store, coach, finisher
         self.run = uuid.uuid4().hex[:12]
         place = os.fsencode(store.folder.path / store.photos.root / store.folder.path.name)
         self.project = hashlib.sha256(place).hexdigest()[:12]
-        self._order, self._doubts = order, DoubtList(store)
+        self._order, self._doubts = store.photos.order, DoubtList(store)
         self._leases: dict[str, tuple[float, list[int]]] = {}
         self._unreadable: set[int] = set()
         self._counted: tuple[Sheet, np.ndarray, dict[str, Any]] | None = None
@@ -76,9 +76,7 @@ class Session:
             "finish": self.finisher.status,
         }
 
-    def photos(
-        self, tab: str, keep: Sequence[int], skip: Sequence[int], count: int
-    ) -> dict[str, Any]:
+    def photos(self, tab: str, keep: Sequence[int], count: int) -> dict[str, Any]:
         """The rows `keep` with the newest proposals, then more to label, up to `count` in all."""
         (sheet, marks, _), advice = self._labels(), self.coach.advice
         is_open = (marks == UNKNOWN).any(axis=1)
@@ -86,7 +84,7 @@ class Session:
         rest = self._order[is_open[self._order]]
         rest = rest[np.argsort(~self.coach.encoded[rest], kind="stable")]
         queue = [row for row in advice.queue if is_open[row]] if advice else []
-        more = self._free(tab, itertools.chain(queue, rest), [*keep, *skip], count - len(keep))
+        more = self._free(tab, itertools.chain(queue, rest), keep, count - len(keep))
         return self._cards(tab, [*keep, *more], sheet, advice)
 
     def candidates(self, tab: str, tag: str, skip: Sequence[int], count: int) -> dict[str, Any]:
@@ -104,7 +102,7 @@ class Session:
         if self.coach.error:
             rows += self._order.tolist()
         rows = self._free(tab, (row for row in rows if is_open[row]), skip, count)
-        return self._cards(tab, rows, sheet, advice) | {"left": int(is_open.sum())}
+        return self._cards(tab, rows, sheet, advice, skip) | {"left": int(is_open.sum())}
 
     def doubts(self, skip: Sequence[tuple[int, str]], count: int) -> dict[str, Any]:
         """The labels likeliest to be wrong, each with its photo."""
@@ -172,10 +170,19 @@ class Session:
         return found
 
     def _cards(
-        self, tab: str, rows: list[int], sheet: Sheet, advice: Advice | None
+        self,
+        tab: str,
+        rows: list[int],
+        sheet: Sheet,
+        advice: Advice | None,
+        shown: Sequence[int] = (),
     ) -> dict[str, Any]:
-        """Each photo's marks, scores and proposals, in the order of `tags`."""
-        self._leases[tab] = time.monotonic(), rows
+        """Each photo's marks, scores and proposals, in the order of `tags`.
+
+        Args:
+            shown: Other rows that the tab still has on its screen.
+        """
+        self._leases[tab] = time.monotonic(), [*shown, *rows]
         self.coach.prefer(rows)
         scores = np.full((len(rows), len(sheet.classes)), np.nan)
         proposed = np.zeros(scores.shape, bool)

@@ -66,9 +66,10 @@ class Store:
         return sheet.column_of(self.notes.names.get(tag, tag)) if column is None else column
 
     def answer(self, changes: Sequence[Change], reviewed: bool | None = None) -> list[Change]:
-        """Saves the changes, and returns those that would have overwritten another tab's answer.
+        """Saves the changes, except those that it returns.
 
-        Sending an answer twice does no harm.
+        A change is refused if it would overwrite another tab's answer, or if its photo or tag is
+        gone. Sending an answer twice does no harm.
 
         Args:
             reviewed: Whether the doubts about these cells are now settled. None leaves that alone.
@@ -78,9 +79,8 @@ class Store:
             marks, notes, refused = sheet.marks.copy(), self.notes, []
             for change in changes:
                 row, column = self._rows.get(change.key), self.column_of(change.tag, sheet)
-                if row is None or column is None:
-                    raise UserError(f"There is no photo {change.key!r} or no tag {change.tag!r}.")
-                if marks[row, column] not in (change.was, change.now, UNKNOWN):
+                allowed = (change.was, change.now, UNKNOWN)
+                if row is None or column is None or marks[row, column] not in allowed:
                     refused.append(change)
                     continue
                 marks[row, column] = change.now

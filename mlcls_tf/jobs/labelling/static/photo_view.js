@@ -36,7 +36,7 @@ const refill = oneAtATime(async () => {
   changedRows = new Set();
   const asked = queue;
   const keep = queue.map((item) => item.row);
-  const { cards, tags, round } = await call("photos", { keep, skip: [], count: Math.max(AHEAD, keep.length) });
+  const { cards, tags, round } = await call("photos", { keep, count: Math.max(AHEAD, keep.length) });
   if (asked !== queue || !root.isConnected) return;
   const shown = queue[0];
   for (const card of cards.filter((each) => !changedRows.has(each.row))) {

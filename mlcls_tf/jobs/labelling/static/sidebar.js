@@ -60,7 +60,7 @@ function rowOf({ name, present, absent, f1 }, isCurrent, onPick, onEdit) {
 function engineOf({ photos, encoded, unreadable, round, is_current: isCurrent, error, finish }) {
   const skipped = unreadable > 0 && el("p.hint", {}, `${counted(unreadable, "file")} cannot be read.`);
   if (error) return [el("p.error", {}, `No new proposals. ${error}`), el("p.hint", {}, "Your answers are still saved.")];
-  if (finish.state === "running") return el("p.hint", {}, "Proposals are paused while the model is written.");
+  if (finish.state === "running") return el("p.hint", {}, "Encoding is paused while the model is written.");
   if (!round) return el("p.hint.working", {}, "Loading the model");
   if (encoded + unreadable < photos) {
     return [el("p.hint.working", {}, `Encoded ${number(encoded)} of ${number(photos)}`), bar(encoded / photos), skipped];
