@@ -81,8 +81,8 @@ def compare(config: CompareConfig, old_dir: Path, new_dir: Path) -> dict[str, An
         score = functools.partial(_score, config, progress)
         found = contest(old, new, records, _all_examples(records), config.cache_path, score)
     result = found.judge()
-    summary = {"old": str(old_dir), "new": str(new_dir), "source": records.source}
-    summary |= paired_report.summary(result, found.classes)
+    about = {"old": str(old_dir), "new": str(new_dir), "source": records.source}
+    summary = about | paired_report.summary(result, found.classes)
     with written.replacing(flips, overwrite=config.overwrite) as scratch:
         fixed, broken = paired_report.write_flips(
             scratch, found.ids, found.classes, found.states, found.old, found.new
@@ -149,7 +149,8 @@ def contest(
             side.complete(rows, functools.partial(score, side.stored, examples))
         answers.append(side.answers(rows, places, families))
     classes = [new.classes[at] for at in columns[1, shared]]
-    return Contest(chosen.ids, classes, states[rows], *answers, families, len(labelled))
+    before, after = answers
+    return Contest(chosen.ids, classes, states[rows], before, after, families, len(labelled))
 
 
 def _records(config: CompareConfig, new: StoredModel) -> Records:

@@ -81,7 +81,8 @@ def compare(
     telling_overall = min(bootstrap.telling_families(states, family), telling.sum())
     overall = {
         name: _difference(
-            *(measures.class_mean(each[name]) for each in (before, after)),
+            measures.class_mean(before[name]),
+            measures.class_mean(after[name]),
             telling_overall,
             shown=len(FIGURES),
             tests=len(FIGURES),

@@ -67,7 +67,7 @@ def class_lines(paired: Paired, classes: Sequence[str]) -> list[str]:
         lines.append(row.format(classes[at], f"{paired.positives[at]:,}", *cells).rstrip())
     if len(shown) < len(changes):
         lines.append(f"These are the {len(shown)} of {len(changes):,} classes that changed most.")
-    lines.append("")
+    lines += ["Figures are in percent, and each change has its 95% interval in brackets.", ""]
     for word, direction in (("better", 1), ("worse", -1)):
         for name in _NAMES:
             found = [at for at, each in paired.classes.items() if each[name].direction == direction]
