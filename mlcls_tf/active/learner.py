@@ -1,7 +1,6 @@
 """Learns from a person's answers in about a second, while the photos are still being encoded."""
 
 import functools
-import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,19 +9,17 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import expit, logit, logsumexp
 
-from mlcls_tf.active import audit, quick
+from mlcls_tf.active import audit
 from mlcls_tf.active.distinct import Distinct
 from mlcls_tf.active.encoding import Encoding
 from mlcls_tf.active.naming import Naming
-from mlcls_tf.active.pool import Pool, read
+from mlcls_tf.active.pool import Pool
 from mlcls_tf.active.proposals import Proposals
-from mlcls_tf.active.space import Space
-from mlcls_tf.data import near_copies
+from mlcls_tf.active.quick import QuickModel
 from mlcls_tf.runtime.progress import Progress
 from mlcls_tf.training.names import name_scores
 from tfrecords_tools.records.states import PRESENT, UNKNOWN
 
-_MOST_LABELLED = 2000  # The probe's time grows with the cube of this.
 _BLOCK = 2048
 
 
@@ -80,38 +77,24 @@ class Learner(Encoding):
         self, pool: Pool, encoded: np.ndarray, states: np.ndarray, asked: np.ndarray
     ) -> Proposals:
         named = self._naming.named(encoded) if self._naming else None
-        rows = self.order[encoded[self.order]]
-        space = Space.of(pool.vectors, rows, pool.widths)
-        taught = _teaching_rows(rows, states)
-        families, files = np.zeros(0, int), pool.files
-        if len(taught):
-            digests = [files.examples.digests[row] for row in taught]
-            families = near_copies.families(files.signatures[taught], [""] * len(taught), digests)
-        lesson = named and named.rows(taught), states[taught], families
-        probe, blend = quick.fit_quick(space(pool.vectors[taught]), *lesson)
+        rows, drawn = self.order[encoded[self.order]], self._drawn(pool, encoded, asked)
+        sample = audit.sample_states(states[drawn], asked[drawn])
+        model = QuickModel.fit(pool, rows, named, states, sample)
 
         scores = np.full(states.shape, np.nan, np.float32)
         for block in np.array_split(rows, -(-len(rows) // _BLOCK)):
-            predicted = space(pool.vectors[block]) @ probe.weights + probe.bias
-            scores[block] = blend.scores(predicted, named and named.rows(block))
-        held_out = scores.copy()
-        held_out[taught] = np.where(
-            states[taught] == UNKNOWN, scores[taught], blend.scores(probe.held_out, lesson[0])
-        )
+            scores[block] = model.scores(block)
+        held_out, taught = scores.copy(), model.taught
+        held_out[taught] = np.where(states[taught] == UNKNOWN, scores[taught], model.held_out())
 
-        drawn = self._drawn(pool, encoded, asked)
-        sample = audit.sample_states(states[drawn], asked[drawn])
         is_taught = np.isin(drawn[: len(sample)], taught)
-        estimate = audit.Estimate(int(is_taught.sum()), (None,) * states.shape[1])
-        if estimate.photos >= audit.LEAST_PHOTOS:
-            places = np.flatnonzero(np.isin(taught, drawn[: len(sample)]))
-            estimate = audit.estimate(*quick.held_out(probe, *lesson, places), sample[is_taught])
+        drawn, sample = drawn[: len(sample)][is_taught], sample[is_taught]
+        estimate = audit.Estimate(len(sample), (None,) * states.shape[1])
+        if len(sample) >= audit.LEAST_PHOTOS:
+            estimate = audit.estimate(*model.cross_fitted(drawn), sample)
 
-        # The second part of a vector is the mean of the first encoder's cells.
-        part = slice(pool.widths[0], 2 * pool.widths[0])
-        weights = space.gain[part, None] * probe.weights[part] * blend.trust.head
-        maps = functools.partial(_maps, pool, weights, self._naming, blend.trust.name, scores)
-        positives, thresholds = (states == PRESENT).sum(axis=0), blend.decision.thresholds
+        maps = functools.partial(_maps, model, self._naming, scores)
+        positives, thresholds = (states == PRESENT).sum(axis=0), model.blend.decision.thresholds
         chooser = pool, self.order, encoded, scores, asked, positives, pool.vectors[:0]
         return Proposals(*chooser, tuple(self._classes), held_out, thresholds, estimate, maps)
 
@@ -134,34 +117,14 @@ class Learner(Encoding):
         return rows[is_begun[rows]]
 
 
-def _teaching_rows(rows: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """Those of `rows` that have labels, in their order.
-
-    Of too many, half the places go to the first and the rest to those with the rarest classes.
-    """
-    rows = rows[(states[rows] != UNKNOWN).any(axis=1)]
-    present = states[rows] == PRESENT
-    turns = np.where(present, present.cumsum(axis=0), len(rows)).min(axis=1)
-    turns[: _MOST_LABELLED // 2] = 0
-    return rows[np.sort(np.argsort(turns, kind="stable")[:_MOST_LABELLED])]
-
-
-def _maps(
-    pool: Pool,
-    weights: np.ndarray,
-    naming: Naming | None,
-    name_weights: np.ndarray,
-    scores: np.ndarray,
-    row: int,
-) -> np.ndarray:
+def _maps(model: QuickModel, naming: Naming | None, scores: np.ndarray, row: int) -> np.ndarray:
     """Spreads a photo's logits over its cells, by what each cell adds to the probe and the names.
 
     As in a trained head, the log-mean-exp of a class's cells is its logit.
     """
-    cells = read(pool.features, 0, [row])[0, 1:].astype(np.float32) @ weights
-    side = math.isqrt(len(cells))
-    cells = cells.reshape(side, side, -1)
+    cells = model.evidence(row)
     if naming:
-        cells += tf.image.resize(naming.evidence(row), (side, side)).numpy() * name_weights
-    cells -= logsumexp(cells, axis=(0, 1)) - 2 * np.log(side)
+        seen = tf.image.resize(naming.evidence(row), cells.shape[:2]).numpy()
+        cells += seen * model.blend.trust.name
+    cells -= logsumexp(cells, axis=(0, 1)) - 2 * np.log(len(cells))
     return expit(cells + logit(scores[row].clip(1e-6, 1 - 1e-6))).astype(np.float32)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from mlcls_tf.active.blend import Named
 from mlcls_tf.active.pool import CHUNK, Pool, read
-from mlcls_tf.active.quick import Named
 from mlcls_tf.heads.names import NameScores
 from mlcls_tf.training.names import threshold_shift
 

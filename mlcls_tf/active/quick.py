@@ -1,106 +1,138 @@
-"""The quick model: a linear probe, blended with the class names as a trained head would be."""
+"""The quick model, which stands in for a trained one: a linear probe and its blend."""
 
 import dataclasses
-from typing import NamedTuple
+import math
 
 import numpy as np
 
+from mlcls_tf.active.blend import Blend, Named
+from mlcls_tf.active.pool import Pool, read
 from mlcls_tf.active.probe import Probe, fit_probe
-from mlcls_tf.heads.names import SOMETHING, limited
-from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.active.space import Space
+from mlcls_tf.data import near_copies
 from mlcls_tf.metrics.histogram import positive_shares
-from mlcls_tf.metrics.support import judged
-from mlcls_tf.training.blending import ceilings, without_labels
-from mlcls_tf.training.trust import Trust, fit_trust
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
+_MOST_LABELLED = 2000  # The probe's time grows with the cube of this.
 _FOLDS = 4
-# Until the labels can calibrate the probe, its 0 and 1 are taken as these logits, - and +.
-_FIRST_LOGIT = 4.0
-
-
-class Named(NamedTuple):
-    """The `logits` and `alone` [N, C] of `NameScores`, the former with a threshold of 0."""
-
-    logits: np.ndarray
-    alone: np.ndarray
-
-    def rows(self, rows: np.ndarray) -> "Named":
-        return Named(self.logits[rows], self.alone[rows])
+_PRESUMED = 16  # How many photos are presumed to lack a class that has few ordinary negatives.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Blend:
-    """From the probe's predictions and the names' scores to logits, scores and labels.
+class QuickModel:
+    """Scores the photos of a pool.
 
     Attributes:
-        trust: The weights of the probe's predictions and of the names' logits.
-        ceiling: [C], as in a `NamedHead`.
-        decision: The calibration and the thresholds.
+        pool: The photos.
+        space: Where the probe works.
+        named: The names' scores on all the photos, if the names are used.
+        taught: The M rows that it learnt from.
+        states: int8 [M, C], what it learnt.
+        families: int [M], which numbers the near copies among them.
+        probe: Predicts the states from the vectors.
+        blend: Turns that and the names into scores.
     """
 
-    trust: Trust
-    ceiling: np.ndarray
-    decision: Decision
+    pool: Pool
+    space: Space
+    named: Named | None
+    taught: np.ndarray
+    states: np.ndarray
+    families: np.ndarray
+    probe: Probe
+    blend: Blend
 
     @classmethod
-    def fit(cls, predicted: np.ndarray, named: Named | None, states: np.ndarray) -> "Blend":
-        """From the probe's held-out predictions [N, C], and the same rows' names and states."""
-        classes, targets = states.shape[1], positive_shares(states)
-        is_enough, ones = judged(states).any(), np.ones(classes)
-        line = Decision(2 * _FIRST_LOGIT * ones, -_FIRST_LOGIT * ones, ones / 2)
-        if is_enough:
-            line = Decision.fit(predicted, states)
-        head = predicted * line.slope + line.bias
-        if not named:
-            trust = Trust(ones, 0 * ones, 0 * ones)
-        elif (targets > 0).any():
-            trust = fit_trust(head, named.logits, targets)
-            # The probe knows nothing of a class that it has not seen, such as a new one.
-            unseen, alone = ~(targets > 0).any(axis=0), without_labels(classes, 0)
-            unseen &= (trust.name > 0) | np.isnan(targets).all(axis=0)
-            trust = Trust(*(np.where(unseen, *pair) for pair in zip(alone, trust, strict=True)))
+    def fit(
+        cls,
+        pool: Pool,
+        rows: np.ndarray,
+        named: Named | None,
+        states: np.ndarray,
+        sample: np.ndarray,
+    ) -> "QuickModel":
+        """Learns the `states` [N, C] of the encoded `rows`, which are in a random order.
+
+        A person who goes through a class's likeliest photos gives it many positives, and no
+        negatives but look-alikes. A model of those would tag everything. So where the states of
+        the random `sample` have too few answers for such a class, the less likely half of a few
+        unanswered photos is presumed to lack it.
+        """
+        model = cls._of_states(pool, rows, named, states)
+        positives, known = (states == PRESENT).sum(axis=0), (states != UNKNOWN).sum(axis=0)
+        is_lopsided = (positives >= np.maximum(known / 3, 4)) & (
+            (sample != UNKNOWN).sum(axis=0) < known / 8
+        )
+        presumed = states.copy()
+        for column in np.flatnonzero(is_lopsided):
+            some = rows[states[rows, column] == UNKNOWN][-2 * _PRESUMED :]
+            by_score = np.argsort(model.scores(some)[:, column], kind="stable")
+            presumed[some[by_score[: len(some) // 2]], column] = ABSENT
+        if np.array_equal(presumed, states):
+            return model
+        return cls._of_states(pool, rows, named, presumed)
+
+    @classmethod
+    def _of_states(
+        cls, pool: Pool, rows: np.ndarray, named: Named | None, states: np.ndarray
+    ) -> "QuickModel":
+        space, taught = Space.of(pool.vectors, rows, pool.widths), _teaching_rows(rows, states)
+        points, states = space(pool.vectors[taught]), states[taught]
+        if len(taught):
+            digests = [pool.files.examples.digests[row] for row in taught]
+            signatures = pool.files.signatures[taught]
+            families = near_copies.families(signatures, [""] * len(taught), digests)
+            probe = fit_probe(points, positive_shares(states), families)
         else:
-            trust = without_labels(classes, 0)
-        trust = Trust(trust.head * line.slope, trust.name, trust.bias + trust.head * line.bias)
+            families, weights = taught, np.zeros((points.shape[1], states.shape[1]), np.float32)
+            probe = Probe(weights, weights[0], weights[:0])
+        blend = Blend.fit(probe.held_out, named and named.rows(taught), states)
+        return cls(pool, space, named, taught, states, families, probe, blend)
 
-        decision = Decision.plain(classes)
-        if is_enough:
-            decision = Decision.fit(trust.apply(predicted, named.logits if named else 0), states)
-        sees = named.alone.max(axis=1) > SOMETHING if named else np.ones(len(states), bool)
-        return cls(trust, ceilings(states, sees, trust, decision), decision)
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """[len(rows), C], calibrated."""
+        predicted = self.space(self.pool.vectors[rows]) @ self.probe.weights + self.probe.bias
+        return self.blend.scores(predicted, self._named(rows))
 
-    def scores(self, predicted: np.ndarray, named: Named | None) -> np.ndarray:
-        """float64 [N, C], calibrated."""
-        logits = self.trust.apply(predicted, named.logits if named else 0).astype(np.float32)
-        if named:
-            logits = np.asarray(limited(logits, named.alone, self.ceiling.astype(np.float32)))
-        return self.decision.scores(logits)
+    def held_out(self) -> np.ndarray:
+        """[M, C]: each known state's score by a probe that was fitted without its family."""
+        return self.blend.scores(self.probe.held_out, self._named(self.taught))
+
+    def cross_fitted(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Scores and labels for some of the taught `rows`, each by a blend fitted without it."""
+        by_row = np.argsort(self.taught)
+        places = by_row[np.searchsorted(self.taught, rows, sorter=by_row)]
+        folds, drawn = np.full(len(self.taught), -1), np.unique(self.families[places])
+        folds[drawn] = np.arange(len(drawn)) % _FOLDS
+        predicted, states = self.probe.held_out, self.states
+        scores, labels = np.zeros(states.shape), np.zeros(states.shape, bool)
+        for fold in np.unique(folds[drawn]):
+            held = folds[self.families] == fold
+            blend = Blend.fit(predicted[~held], self._named(self.taught[~held]), states[~held])
+            scores[held] = blend.scores(predicted[held], self._named(self.taught[held]))
+            labels[held] = blend.decision.labels(scores[held])
+        return scores[places], labels[places]
+
+    def evidence(self, row: int) -> np.ndarray:
+        """[H, W, C]: what each cell of the first encoder adds to the logits, up to a constant."""
+        # The second part of a vector is the mean of those cells.
+        part = slice(self.pool.widths[0], 2 * self.pool.widths[0])
+        weights = self.space.gain[part, None] * self.probe.weights[part]
+        cells = read(self.pool.features, 0, [row])[0, 1:].astype(np.float32) @ weights
+        side = math.isqrt(len(cells))
+        return cells.reshape(side, side, -1) * self.blend.trust.head
+
+    def _named(self, rows: np.ndarray) -> Named | None:
+        return self.named and self.named.rows(rows)
 
 
-def fit_quick(
-    points: np.ndarray, named: Named | None, states: np.ndarray, families: np.ndarray
-) -> tuple[Probe, Blend]:
-    """From the `points` [N, D], names, `states` [N, C] and `families` [N] of the labelled rows."""
-    classes = states.shape[1]
-    if len(points):
-        probe = fit_probe(points, positive_shares(states), families)
-    else:
-        weights = np.zeros((points.shape[1], classes), np.float32)
-        probe = Probe(weights, np.zeros(classes, np.float32), np.zeros(states.shape, np.float32))
-    return probe, Blend.fit(probe.held_out, named, states)
+def _teaching_rows(rows: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """Those of `rows` that have labels, in their order.
 
-
-def held_out(
-    probe: Probe, named: Named | None, states: np.ndarray, families: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Scores and labels for some `rows` of `fit_quick`'s, each from a blend fitted without it."""
-    scores, labels = np.zeros(states.shape), np.zeros(states.shape, bool)
-    folds = np.full(families.max() + 1, -1)
-    drawn = np.unique(families[rows])
-    folds[drawn] = np.arange(len(drawn)) % _FOLDS
-    for fold in np.unique(folds[drawn]):
-        held = folds[families] == fold
-        blend = Blend.fit(probe.held_out[~held], named and named.rows(~held), states[~held])
-        scores[held] = blend.scores(probe.held_out[held], named and named.rows(held))
-        labels[held] = blend.decision.labels(scores[held])
-    return scores[rows], labels[rows]
+    Of too many, half the places go to the first and the rest to those with the rarest classes.
+    """
+    rows = rows[(states[rows] != UNKNOWN).any(axis=1)]
+    present = states[rows] == PRESENT
+    turns = np.where(present, present.cumsum(axis=0), len(rows)).min(axis=1)
+    turns[: _MOST_LABELLED // 2] = 0
+    return rows[np.sort(np.argsort(turns, kind="stable")[:_MOST_LABELLED])]

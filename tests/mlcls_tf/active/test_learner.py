@@ -93,6 +93,12 @@ def test_without_the_names_it_learns_from_the_labels(photos, tmp_path, tiny_defa
     found = learner.learn(answers(np.arange(20)))
     assert np.array_equal(found.scores[20:BROKEN] >= found.thresholds, TRUTH[20:] == PRESENT)
 
+    # Nothing but confirmed candidates for one class must not put it on every photo.
+    confirmed = answers([2, 7, 12, 17, 22])
+    confirmed[:, [0, 2]] = UNKNOWN
+    found = learner.learn(confirmed)
+    assert np.array_equal(found.scores[:BROKEN] >= found.thresholds, TRUTH * [0, 1, 0] == PRESENT)
+
     wrong = answers(np.arange(20))
     wrong[0, 0] = PRESENT
     found = learner.learn(wrong)
