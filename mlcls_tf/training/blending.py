@@ -84,14 +84,18 @@ def finish(
     fitted: Fitted | None,
     names: Names | None,
     chances: np.ndarray | None,
+    taught: np.ndarray | None,
     progress: Progress,
 ) -> Learnt:
-    """The model of a head, of the names or of both. `chances` are those of the validation rows."""
+    """The model of a head, of the names or of both.
+
+    `chances` are those of the validation rows, and `taught` is as for `fit_trust`.
+    """
     states = plan.examples.states[plan.validation]
     targets, trust = positive_shares(states, chances), None
     head_logits = fitted.held_out["cnn"] if fitted else np.zeros(states.shape, np.float32)
     if names and fitted and (targets > 0).any():
-        trust = fit_trust(head_logits, names.logits[plan.validation], targets)
+        trust = fit_trust(head_logits, names.logits[plan.validation], targets, taught)
         names = (
             names
             if is_worthwhile(trust, head_logits, names.logits[plan.validation], states)

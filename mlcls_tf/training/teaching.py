@@ -98,7 +98,8 @@ def learn(
             journal.progress.say(missing.describe(classes))
 
     kept, chances = names if keep_names else None, missing.of(plan.validation)
-    learnt = blending.finish(features, plan, fitted, kept, chances, journal.progress)
+    taught = None if lesson.chances is None else ~np.isnan(lesson.chances).all(axis=0)
+    learnt = blending.finish(features, plan, fitted, kept, chances, taught, journal.progress)
     return dataclasses.replace(learnt, trained=np.unique(lesson.train), seconds=seconds)
 
 

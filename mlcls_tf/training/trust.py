@@ -43,13 +43,17 @@ class Trust(NamedTuple):
         return self.head * head + self.name * names + self.bias
 
 
-def fit_trust(head: np.ndarray, names: np.ndarray, targets: np.ndarray) -> Trust:
+def fit_trust(
+    head: np.ndarray, names: np.ndarray, targets: np.ndarray, taught: np.ndarray | None = None
+) -> Trust:
     """The posterior means. A name that is more likely useless than not gets a weight of just 0.
 
     Args:
         head: [N, C], a head's logits on images that it did not train on.
         names: [N, C], the names' logits.
         targets: [N, C], the chance that the class is present, or NaN where that is unknown.
+        taught: bool [C], the classes whose names have taught the head. Such a head makes its
+            teacher look needless on a few labels, so those names keep a high weight.
     """
     rows = np.random.default_rng(0).permutation(len(head))[
         : max(_MOST_CELLS // head.shape[1], 1000)
@@ -60,6 +64,9 @@ def fit_trust(head: np.ndarray, names: np.ndarray, targets: np.ndarray) -> Trust
 
     # The head that scored a class's only positive had seen none, so that score is no evidence.
     evidence[:, np.nansum(targets, axis=0) < _LEAST_POSITIVES] = 0
+
+    if taught is not None:
+        evidence[np.ix_(_NAME <= _HIGH, taught)] = -np.inf
 
     prior = guess = _first_guess()
     for _ in range(20):

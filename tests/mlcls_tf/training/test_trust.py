@@ -39,3 +39,13 @@ def test_a_class_with_hardly_a_label_follows_the_others():
     trust = fit_trust(head, noise, targets)
     assert (trust.name == 0).all() and (trust.head > 0.5).all()
     assert not is_worthwhile(trust, head, noise, present.astype(np.int8))
+
+
+def test_a_name_that_taught_the_head_keeps_its_weight():
+    rng = np.random.default_rng(0)
+    present = rng.random((100, 4)) < 0.2
+    head = log_odds(rng, present, 3)
+    names = head + rng.normal(0, 4, head.shape)
+    assert not fit_trust(head, names, present.astype(float)).is_high.any()
+    trust = fit_trust(head, names, present.astype(float), taught=np.arange(4) == 1)
+    assert trust.is_high.tolist() == [False, True, False, False]
