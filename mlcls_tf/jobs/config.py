@@ -29,7 +29,7 @@ _RANGES = {"image_size": (16, 2048), "folds": (0, 100), "checkpoint_seconds": (0
 class CacheOptions(SourceOptions):
     """What the commands that read labelled images share."""
 
-    cache_dir: str | None = _run(None, "The feature cache. Default: in the user's cache folder.")
+    cache_dir: str | None = flag(None, "The feature cache. Default: in the user's cache folder.")
 
     @property
     def cache_path(self) -> Path:
@@ -46,8 +46,8 @@ class RunOptions(CacheOptions):
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainConfig(Recipe, RunOptions):
-    """A training run. `for_images` fills in what depends on the trunk and the data."""
+class _TrainInputs(RunOptions):
+    """What a run learns from. These come before the recipe's flags in --help."""
 
     overwrite: bool = _start(
         False, "Train again after the data or flags changed. The last model is kept in previous/."
@@ -98,6 +98,11 @@ class TrainConfig(Recipe, RunOptions):
         None, "A local model.safetensors of timm/vgg16.tv_in1k. Default: download it."
     )
     init_from: str | None = _trunk(None, "A model folder to start from; classes match by name.")
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainConfig(Recipe, _TrainInputs):
+    """A training run. `for_images` fills in what depends on the trunk and the data."""
 
     precision: str = _run(
         "auto",
