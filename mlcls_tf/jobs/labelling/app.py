@@ -11,6 +11,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from mlcls_tf.jobs.labelling.pictures import maps_of
 from mlcls_tf.jobs.labelling.session import Session
 from mlcls_tf.jobs.labelling.sheet import UNSURE
 from mlcls_tf.jobs.labelling.store import Change
@@ -42,7 +43,7 @@ def app_of(session: Session) -> ASGIApp:
         if run != session.run or size not in _SIDES or row >= len(session.store.photos.paths):
             return Response(None, 404)
         try:
-            data = session.picture(row, _SIDES[size])
+            data = session.pictures.jpeg(row, _SIDES[size])
         except UserError as error:
             return _json({"error": str(error)}, 422)
         return Response(data, 200, {"Cache-Control": "private, max-age=600"}, "image/jpeg")
@@ -98,7 +99,7 @@ def _act(session: Session, action: str, body: object) -> dict[str, Any]:
         case "doubts", {"skip": list(skip), "count": count}:
             return session.doubts(list(map(_cell, skip)), _whole(count, _MOST_CARDS))
         case "maps", {"row": row, "tags": list(tags)}:
-            return session.maps(rows([row])[0], list(map(str, tags)))
+            return {"maps": maps_of(session.coach.advice, rows([row])[0], list(map(str, tags)))}
         case "add", {"name": str(name), "description": str(description)}:
             name = session.store.add_tag(name, description)
         case "rename" | "merge", {"tag": str(tag), "name": str(name)}:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlcls_tf.jobs.labelling.coach import Coach
+from mlcls_tf.jobs.labelling.folder import FLAGS_NAME
 from mlcls_tf.jobs.labelling.sheet import states_of
 from mlcls_tf.jobs.labelling.store import Store
 from mlcls_tf.metrics.findings import findings
@@ -92,6 +93,15 @@ class Finisher:
         self.cancel()
         if self._thread:
             self._thread.join(10)
+
+    def would_replace(self) -> bool:
+        """Whether the folder holds a training that this page did not start."""
+        folder = self._store.folder
+        try:
+            flags = (folder.path / FLAGS_NAME).read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return False
+        return f"--source={folder.labels}" not in flags.splitlines()
 
     def steps(self) -> list[Step]:
         """Writes the files that training needs beside labels.csv, and returns the commands."""

@@ -1,7 +1,6 @@
 """What the page asks for and is told, as plain values that become JSON."""
 
 import hashlib
-import io
 import itertools
 import os
 import time
@@ -14,10 +13,10 @@ import numpy as np
 from mlcls_tf.jobs.labelling.coach import Advice, Coach
 from mlcls_tf.jobs.labelling.doubts import DoubtList
 from mlcls_tf.jobs.labelling.finishing import Finisher
+from mlcls_tf.jobs.labelling.pictures import Pictures
 from mlcls_tf.jobs.labelling.sheet import Sheet, states_of
 from mlcls_tf.jobs.labelling.store import Store
 from tfrecords_tools.base.errors import UserError
-from tfrecords_tools.images import decoding
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
 _LEASE_SECONDS = 20  # The photos of a tab that is silent for this long go to other tabs.
@@ -37,7 +36,7 @@ class Session:
         self.project = hashlib.sha256(place).hexdigest()[:12]
         self._order, self._doubts = store.photos.order, DoubtList(store)
         self._leases: dict[str, tuple[float, list[int]]] = {}
-        self._unreadable: set[int] = set()
+        self.pictures = Pictures(store.photos.paths)
         self._counted: tuple[Sheet, np.ndarray, dict[str, Any]] | None = None
 
     def status(self, tab: str) -> dict[str, Any]:
@@ -60,7 +59,7 @@ class Session:
             "photos": len(self._order),
             "labelled": counts["labelled"],
             "encoded": int(self.coach.encoded.sum()),
-            "unreadable": len(self._unreadable | self.coach.problems.keys()),
+            "unreadable": len(self.pictures.unreadable | self.coach.problems.keys()),
             "round": advice.round if advice else 0,
             "is_current": bool(advice and advice.sheet is sheet),
             "error": self.coach.error,
@@ -73,7 +72,7 @@ class Session:
                 "f1": _numbers(estimate.f1),
                 "note": estimate.note,
             },
-            "finish": self.finisher.status,
+            "finish": self.finisher.status | {"replaces": self.finisher.would_replace()},
         }
 
     def photos(self, tab: str, keep: Sequence[int], count: int) -> dict[str, Any]:
@@ -99,6 +98,9 @@ class Session:
             answered = ~is_open & (advice.sheet.marks[: len(marks), learnt] == UNKNOWN)
             taken = [*skip, *self._taken(tab), *np.flatnonzero(answered).tolist()]
             rows = list(advice.proposals.next_for(learnt, count, skip=taken))
+            is_encoded = advice.proposals.encoded.sum() + len(self.coach.problems) >= len(marks)
+            if is_encoded and not (rows or skip):  # Only near copies of answered photos are left.
+                rows = np.argsort(-advice.proposals.scores[:, learnt], kind="stable").tolist()
         if self.coach.error:
             rows += self._order.tolist()
         rows = self._free(tab, (row for row in rows if is_open[row]), skip, count)
@@ -107,32 +109,10 @@ class Session:
     def doubts(self, skip: Sequence[tuple[int, str]], count: int) -> dict[str, Any]:
         """The labels likeliest to be wrong, each with its photo."""
         found = self._doubts.unsettled(self.store.sheet, self.coach.advice)
-        left_out, unreadable = set(skip), self._unreadable
+        left_out, unreadable = set(skip), self.pictures.unreadable
         found = [each for each in found if each[:2] not in left_out and each.row not in unreadable]
         self.coach.prefer([doubt.row for doubt in found[:count]])
         return {"doubts": [self._about(doubt.row) | doubt._asdict() for doubt in found[:count]]}
-
-    def maps(self, row: int, tags: Sequence[str]) -> dict[str, Any]:
-        """For each tag, where the model sees it: [H, W] from 0 to 100, or None."""
-        advice = self.coach.advice
-        if not advice or not advice.proposals.encoded[row]:
-            return {"maps": [None] * len(tags)}
-        maps = np.rint(100 * np.asarray(advice.proposals.maps(row))).astype(int)
-        columns = map(advice.sheet.column_of, tags)
-        return {"maps": [None if at is None else maps[..., at].tolist() for at in columns]}
-
-    def picture(self, row: int, side: int) -> bytes:
-        """The photo as a viewer shows it, as a JPEG of at most `side` pixels each way."""
-        try:
-            upright = decoding.open_upright(decoding.read_image(self.store.photos.paths[row]), side)
-        except UserError as error:
-            if row not in self._unreadable:
-                print(f"Left out {self.store.photos.paths[row]!r}: {error}")
-            self._unreadable = self._unreadable | {row}
-            raise
-        file = io.BytesIO()
-        upright.save(file, "JPEG", quality=90)
-        return file.getvalue()
 
     def release(self, tab: str) -> None:
         """Frees the photos of a tab that is closing."""
@@ -157,7 +137,7 @@ class Session:
         oldest = time.monotonic() - _LEASE_SECONDS
         others = [lease for name, lease in list(self._leases.items()) if name != tab]
         leased = {row for renewed, rows in others if renewed > oldest for row in rows}
-        return leased | self._unreadable | self.coach.problems.keys()
+        return leased | self.pictures.unreadable | self.coach.problems.keys()
 
     def _free(self, tab: str, rows: Iterable[int], skip: Sequence[int], count: int) -> list[int]:
         taken, found = self._taken(tab) | set(skip), []

@@ -34,7 +34,7 @@ def read_sheet(path: Path) -> Sheet:
     count = len(table.rows)
     if not count:  # Columns are told apart by their cells, so a header alone needs an example.
         example = {"image": "a.jpg", "split": "train", "group": ""}
-        table.rows.append([example.get(name, "?") for name in table.header])
+        table.rows.append([example.pop(name, "?") for name in table.header])
         table.lines.append(2)
     layout = layout_of(table, findings)
     if layout.tags:

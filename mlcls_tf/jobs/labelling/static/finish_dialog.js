@@ -20,10 +20,11 @@ async function act(action) {
   }
 }
 
-/** The first press begins at once. Later ones show how it is going, or how it went. */
+/** The first press begins at once, unless that replaces a model. Later ones show how it went. */
 export function openFinish() {
-  if (shared.status.finish.state === "idle") return act("finish");
-  draw(shared.status.finish);
+  const { finish } = shared.status;
+  if (finish.state === "idle" && !finish.replaces) return act("finish");
+  draw(finish);
   dialog.showModal();
 }
 
@@ -56,6 +57,10 @@ function draw(finish) {
   } else if (finish.state === "failed") {
     fill(dialog, el("h2", {}, "The model was not written"), el("p.error", {}, finish.error),
       el("p", {}, "Your labels are saved."), el("footer", {}, close("Close"), again("Try again")));
+  } else {
+    fill(dialog, el("h2", {}, "Replace the model in this folder?"),
+      el("p", {}, "It was trained outside this page. Finish trains a new one with the default settings, and keeps the last model in the folder named previous."),
+      el("footer", {}, close("Cancel"), again("Train")));
   }
 }
 
@@ -68,10 +73,10 @@ function stepsOf({ steps, step, detail, percent }) {
 
 function resultOf({ map, images, is_test: isTest, findings, paths, errors }) {
   const where = isTest ? `the ${counted(images, "test photo")}` : `${counted(images, "labelled photo")}, held out`;
-  const chosen = "Most photos labelled here were picked for being hard, so this figure is not the accuracy on ordinary photos. The page's own estimate is.";
+  const chosen = "Photos that were picked for being hard count in this figure. For ordinary photos, go by the estimate on the page.";
   return el("div.result", {},
     map && el("p.figure", {}, el("b", {}, (100 * map[0]).toFixed(1)), `mAP on ${where}`),
-    map && !isTest && el("p", {}, chosen),
+    map && !isTest && shared.status.labelled < shared.status.photos && el("p", {}, chosen),
     el("dl.paths", {}, paths.flatMap(([name, path]) => [el("dt", {}, name), el("dd", {}, el("code", {}, path))])),
     errors.map((error) => el("p.error", {}, error)),
     el("details", { open: !map }, el("summary", {}, "What the evaluation found"), findings.map((line) => el("p", {}, line))));

@@ -77,7 +77,7 @@ function show() {
   panel.hidden = !item;
   fill(caption, item?.name);
   if (!item) {
-    const done = notice("Every photo is labelled", "Check the doubts, or press Finish to write the model.");
+    const done = notice("No photos are left to label", "Check the doubts, or press Finish to write the model.");
     return fill(frame, isExhausted ? done : el("span.spinner"));
   }
   item.choices ??= item.tags.map((_, column) => firstChoice(item, column));

@@ -61,7 +61,7 @@ export function veilOf(image, grids, side = 480) {
     data[at] = 10 + 245 * glow;
     data[at + 1] = 12 + 195 * glow;
     data[at + 2] = 28 + 50 * glow;
-    data[at + 3] = Math.max(165 * dim, 220 * glow);
+    data[at + 3] = Math.max(140 * dim, 220 * glow);
   }
   context.putImageData(pixels, 0, 0);
   return canvas;
@@ -75,13 +75,11 @@ export function thumbnailOf(image, grid) {
   return canvas;
 }
 
-/** A weak map stays dim: only one that reaches a half is stretched to full brightness. */
 function greyOf(grid) {
   const values = grid.flat();
-  const top = Math.max(50, ...values);
   const canvas = el("canvas", { width: grid[0].length, height: grid.length });
   const pixels = new ImageData(canvas.width, canvas.height);
-  values.forEach((value, at) => pixels.data.set([(255 * value) / top, 0, 0, 255], 4 * at));
+  values.forEach((value, at) => pixels.data.set([2.55 * value, 0, 0, 255], 4 * at));
   canvas.getContext("2d").putImageData(pixels, 0, 0);
   return canvas;
 }
