@@ -20,7 +20,7 @@ SHOWN = np.random.default_rng(0).random((420, 3)) < 0.35
 SHOWN = SHOWN[SHOWN.any(axis=1)][:300]
 LUCK = np.random.default_rng(1).random(SHOWN.shape) * SHOWN
 FORGETFUL, ONE_TAG = LUCK > 0.4, LUCK.max(axis=1, keepdims=True) == LUCK
-IS_VAL = np.arange(len(SHOWN)) >= 220
+IS_LAST = np.arange(len(SHOWN)) >= 220
 
 
 @pytest.fixture(scope="module")
@@ -39,11 +39,11 @@ def photos(tmp_path_factory):
 def config_for(photos, tiny_preset, tmp_path, monkeypatch):
     monkeypatch.setattr("mlcls_tf.serving.saved_model.write", lambda *_: None)
 
-    def make(tags, has_val=False, as_columns=False, **flags):
+    def make(tags, last_split="train", as_columns=False, **flags):
         rows = [["image", "split", *(CLASSES if as_columns else ["labels"])]]
-        for photo, own, is_val in zip(photos, tags, IS_VAL & has_val, strict=True):
+        for photo, own, is_last in zip(photos, tags, IS_LAST, strict=True):
             cells = own.astype(int) if as_columns else [";".join(CLASSES[own])]
-            rows.append([photo, "val" if is_val else "train", *cells])
+            rows.append([photo, last_split if is_last else "train", *cells])
         with (tmp_path / "labels.csv").open("w", newline="") as file:
             csv.writer(file).writerows(rows)
         config = TrainConfig(
@@ -95,22 +95,29 @@ def test_one_tag_a_photo_is_found_mended_and_listed(config_for, photos, capsys):
 
 
 def test_a_validation_split_of_the_same_source_lacks_tags_too(config_for, photos, capsys):
-    config = config_for(FORGETFUL, has_val=True)
+    config = config_for(FORGETFUL, last_split="val")
     train(config)
     assert "Training, calibration and thresholds allow" in capsys.readouterr().out
     assert share_found(config, photos) > 0.6
 
 
 def test_a_complete_validation_split_stands_while_a_trunk_trains(config_for, photos, capsys):
-    config = config_for(np.where(IS_VAL[:, None], SHOWN, FORGETFUL), has_val=True, epochs=1)
+    config = config_for(np.where(IS_LAST[:, None], SHOWN, FORGETFUL), last_split="val", epochs=1)
     assert train(config)["caveat"] == ""
     assert "That is in the training images" in capsys.readouterr().out
     assert share_found(config, photos) > 0.6
 
 
+def test_a_complete_test_split_needs_no_caveat(config_for):
+    config = config_for(np.where(IS_LAST[:, None], SHOWN, FORGETFUL), last_split="test", folds=2)
+    metrics = train(config)
+    assert metrics["caveat"] == "" and metrics["macro_f1"] > 0.9
+    assert "as given" in evaluate(EvaluateConfig(model_dir=config.model_dir, split="val"))["caveat"]
+
+
 @pytest.mark.parametrize(("tags", "as_columns"), [(SHOWN, False), (FORGETFUL, True)])
 def test_complete_labels_and_stated_absence_train_once(config_for, capsys, tags, as_columns):
-    config = config_for(tags, has_val=True, as_columns=as_columns)
+    config = config_for(tags, last_split="val", as_columns=as_columns)
     assert train(config)["caveat"] == ""
     assert "missing" not in capsys.readouterr().out.replace(config.model_dir, "")
     stages = Path(config.model_dir) / "checkpoints"
