@@ -52,14 +52,35 @@ class Task:
             states[rows], asked[rows] = self.pool.states[rows], True
         return rows
 
+    def quick_scores(self, answers: Photos) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and labels that the quick model gives the scored photos."""
+        states = np.full((len(self._both.order), len(self.pool.classes)), UNKNOWN, np.int8)
+        rows = {path: row for row, path in enumerate(self.pool.paths)}
+        states[[rows[path] for path in answers.paths]] = answers.states
+        found = self._both.learn(states)
+        scores = found.scores[len(rows) :]
+        return scores, scores >= found.thresholds
+
     @functools.cached_property
     def _learner(self):
+        return self._encoded(self._paths)
+
+    @functools.cached_property
+    def _both(self):
+        return self._encoded([*self._paths, *map(Path, self.scored.paths)])
+
+    def _encoded(self, paths: list[Path]):
         from mlcls_tf.active.learner import Learner
 
-        learner = Learner(self._paths, dict.fromkeys(self.pool.classes, ""), self.cache_dir)
+        learner = Learner(paths, dict.fromkeys(self.pool.classes, ""), self.cache_dir)
         learner.start()
         learner.wait()
         return learner
+
+    def figures(self, scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+        truth = self.scored.only(self.pool.classes).states
+        f1 = label_figures(count(labels, truth))["macro_f1"]
+        return {"map": mean_ap(scores, truth), "macro_f1": float(f1)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,17 +140,8 @@ def train_and_score(run: Run, folder: Path) -> dict[str, float]:
     with photos.opened(np.arange(len(photos.examples))) as rows:
         features.extract(rows)
     scores = model.decision.scores(Scorer(model.head, features).logits(rows)["cnn"])
-    truth = task.scored.only(model.classes).states
-    figures = {"map": mean_ap(scores, truth)}
-    figures["macro_f1"] = float(
-        label_figures(count(model.decision.labels(scores), truth))["macro_f1"]
-    )
-    np.savez(
-        folder / "scores.npz",
-        scores=scores,
-        held_out=learnt.held_out["cnn"],
-        **model.decision.to_json() | {"top_k": 0},
-    )
+    assert model.classes == task.pool.classes
+    figures = task.figures(scores, model.decision.labels(scores))
     states = ready.plan.examples.states[ready.plan.validation]
     if (shown := judged(states)).any():
         figures["validation_map"] = mean_ap(learnt.held_out["cnn"][:, shown], states[:, shown])
@@ -172,6 +184,7 @@ def main() -> None:
     add("--pool", type=int, default=10**9, help="Choose from only so many photos, drawn at random.")
     add("--scored", type=int, default=10**9, help="Score only so many photos, drawn at random.")
     add("--only", default="", help="The beginnings of rows' names, with commas between them.")
+    add("--quick", action="store_true", help="Score the page's quick model, and train nothing.")
     options = parser.parse_args()
 
     pools = ("train",) if options.split == "val" else ("train", "val")
@@ -193,9 +206,13 @@ def main() -> None:
     results: dict[str, list[dict[str, float]]] = {}
     for run in runs:
         sizes = f"{options.split}_{len(run.task.pool.paths)}_{len(run.task.scored.paths)}"
-        folder = options.work_dir / sizes / f"{run.row}_seed{run.seed}"
+        folder = options.work_dir / (sizes + "_quick" * options.quick) / f"{run.row}_seed{run.seed}"
         if not (result := folder / "result.json").exists():
-            files.write_text(result, json.dumps(train_and_score(run, folder)))
+            if options.quick:
+                figures = run.task.figures(*run.task.quick_scores(run.answers()))
+            else:
+                figures = train_and_score(run, folder)
+            files.write_text(result, json.dumps(figures))
         results.setdefault(run.row, []).append(json.loads(result.read_text(encoding="utf-8")))
         print(folder.name, results[run.row][-1], flush=True)
     print(f"\nScored on {options.split}.\n\n{table(results)}\n\n{CAVEAT}")

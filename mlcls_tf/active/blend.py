@@ -63,13 +63,17 @@ class Blend:
 
         decision = Decision.plain(classes)
         if is_enough:
-            decision = Decision.fit(trust.apply(predicted, named.logits if named else 0), states)
+            decision = Decision.fit(trust.apply(predicted, _logits_of(named)), states)
         sees = named.alone.max(axis=1) > SOMETHING if named else np.ones(len(states), bool)
         return cls(trust, ceilings(states, sees, trust, decision), decision)
 
     def scores(self, predicted: np.ndarray, named: Named | None) -> np.ndarray:
         """float64 [N, C], calibrated."""
-        logits = self.trust.apply(predicted, named.logits if named else 0).astype(np.float32)
+        logits = self.trust.apply(predicted, _logits_of(named)).astype(np.float32)
         if named:
             logits = np.asarray(limited(logits, named.alone, self.ceiling.astype(np.float32)))
         return self.decision.scores(logits)
+
+
+def _logits_of(named: Named | None) -> np.ndarray:
+    return named.logits if named else np.zeros(1)

@@ -48,8 +48,8 @@ class Chooser:
         Args:
             skip: Rows that are being shown already.
         """
-        is_begun = self.asked.any(axis=1)
-        is_open = self._open(~self.asked.all(axis=1), skip)
+        is_begun = np.count_nonzero(self.asked, axis=1) > 0
+        is_open = self._open(np.count_nonzero(~self.asked, axis=1) > 0, skip)
         taken = np.flatnonzero(self.encoded & (is_begun | ~is_open))
         distinct = self._distinct(taken)
         # The places follow from the number of answers, so that a short queue gets its share too.
