@@ -29,7 +29,7 @@ class Estimate:
     """How good the proposals are on photos that nobody has labelled. None means too few to tell.
 
     Attributes:
-        photos: The size of the random sample.
+        photos: The size of the random sample, in which near copies count as one.
         per_class: Each class's F1.
         map: The mean AP of the classes that have an F1.
         f1: Their macro F1.
@@ -78,26 +78,34 @@ def sample_states(states: np.ndarray, asked: np.ndarray) -> np.ndarray:
     return np.where(is_drawn, states, np.int8(UNKNOWN))[is_drawn.any(axis=1)]
 
 
-def estimate(scores: np.ndarray, labels: np.ndarray, states: np.ndarray) -> Estimate:
-    """From the held-out `scores` and `labels` [M, C] of the random sample, and its `states`."""
-    is_known = states != UNKNOWN
-    photos = int(is_known.any(axis=1).sum())
-    judged = support.judged(states) & (is_known.sum(axis=0) >= LEAST_PHOTOS)
+def estimate(
+    scores: np.ndarray, labels: np.ndarray, states: np.ndarray, families: np.ndarray | None = None
+) -> Estimate:
+    """From the held-out `scores` and `labels` [M, C] of the random sample, and its `states`.
+
+    Near copies, which share a number in `families` [M], count as one photo.
+    """
+    family, is_known = support.family_numbers(len(states), families), states != UNKNOWN
+    photos = len(np.unique(family[is_known.any(axis=1)]))
+    distinct = np.array([len(np.unique(family[known])) for known in is_known.T])
+    judged = support.judged(states, family) & (distinct >= LEAST_PHOTOS)
     hits, predicted, positives = measures.count(labels, states)
+    counts = np.array([hits, predicted + positives - 2 * hits], float)
+    counts *= measures.ratio(support.sides(states, family)[0], positives, 1)
     per_class = tuple(
-        _f1(*counts) if is_judged else None
-        for is_judged, *counts in zip(judged, hits, predicted + positives - 2 * hits, strict=True)
+        _f1(*own) if is_judged else None for is_judged, own in zip(judged, counts.T, strict=True)
     )
-    if not (figures := headline(scores, labels, states, None, judged)):
+    if not (figures := headline(scores, labels, states, family, judged)):
         return Estimate(photos, per_class)
-    mean_ap, f1 = (
-        (float(figures[name]), *map(float, figures["intervals"][name]))
-        for name in ("map", "macro_f1")
-    )
-    return Estimate(photos, per_class, mean_ap, f1)  # type: ignore[arg-type]
+
+    def figure(name: str) -> Figure:
+        low, high = figures["intervals"][name]
+        return float(figures[name]), float(low), float(high)
+
+    return Estimate(photos, per_class, figure("map"), figure("macro_f1"))
 
 
-def _f1(hits: int, mistakes: int) -> Figure:
+def _f1(hits: float, mistakes: float) -> Figure:
     """F1 is 2J / (1 + J), where J is the share of hits, which gets Jeffreys's interval."""
     share = hits / (hits + mistakes)
     low, high = betaincinv(hits + 0.5, mistakes + 0.5, [0.025, 0.975])

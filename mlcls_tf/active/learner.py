@@ -89,9 +89,10 @@ class Learner(Encoding):
 
         is_taught = np.isin(drawn[: len(sample)], taught)
         drawn, sample = drawn[: len(sample)][is_taught], sample[is_taught]
-        estimate = audit.Estimate(len(sample), (None,) * states.shape[1])
-        if len(sample) >= audit.LEAST_PHOTOS:
-            estimate = audit.estimate(*model.cross_fitted(drawn), sample)
+        families = model.families[model.places(drawn)]
+        estimate = audit.Estimate(len(np.unique(families)), (None,) * states.shape[1])
+        if estimate.photos >= audit.LEAST_PHOTOS:
+            estimate = audit.estimate(*model.cross_fitted(drawn), sample, families)
 
         maps = functools.partial(_maps, model, self._naming, scores)
         positives, thresholds = (states == PRESENT).sum(axis=0), model.blend.decision.thresholds

@@ -98,10 +98,14 @@ class QuickModel:
         """[M, C]: each known state's score by a probe that was fitted without its family."""
         return self.blend.scores(self.probe.held_out, self._named(self.taught))
 
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """The positions of some rows in `taught`."""
+        by_row = np.argsort(self.taught)
+        return by_row[np.searchsorted(self.taught, rows, sorter=by_row)]
+
     def cross_fitted(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Scores and labels for some of the taught `rows`, each by a blend fitted without it."""
-        by_row = np.argsort(self.taught)
-        places = by_row[np.searchsorted(self.taught, rows, sorter=by_row)]
+        places = self.places(rows)
         folds, drawn = np.full(len(self.taught), -1), np.unique(self.families[places])
         folds[drawn] = np.arange(len(drawn)) % _FOLDS
         predicted, states = self.probe.held_out, self.states

@@ -41,6 +41,18 @@ def test_only_classes_with_enough_answers_get_a_figure():
     assert few.map is None and few.note.startswith("Too few")
 
 
+def test_near_copies_add_no_certainty():
+    rng = np.random.default_rng(0)
+    states, labels = rng.integers(0, 2, (25, 2)), rng.random((25, 2)) < 0.5
+    once, twice, few = (
+        audit.estimate(labels[rows].astype(float), labels[rows], states[rows], rows)
+        for rows in (np.arange(25), np.arange(50) % 25, np.arange(50) % 10)
+    )
+    assert twice.photos == 25 and twice.per_class == once.per_class
+    assert twice.f1 == pytest.approx(once.f1)
+    assert few.photos == 10 and few.f1 is None
+
+
 def test_the_interval_of_f1_holds_the_truth_about_95_times_in_100():
     rng, hits = np.random.default_rng(0), []
     for _ in range(4):
