@@ -1,6 +1,7 @@
 """The labels worth checking: those of the trained model's doubts.csv, then the page's own."""
 
 import csv
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -27,12 +28,20 @@ class DoubtList:
 
     def __init__(self, store: Store) -> None:
         self._store, self._path = store, store.folder.path / "eval" / "val" / "doubts.csv"
-        self._filed: tuple[int, list[Doubt]] = 0, []
+        self._filed: tuple[int, tuple[Doubt, ...]] = 0, ()
+        self._last: tuple[tuple[object, ...], list[Doubt]] = (), []
 
     def unsettled(self, sheet: Sheet, advice: Advice | None) -> list[Doubt]:
         """Those whose label still stands and is not yet reviewed, with the tags' present names."""
+        filed, (inputs, found) = self._from_file(), self._last
+        now = filed, sheet, advice, self._store.notes
+        if not inputs or any(map(operator.is_not, inputs, now)):  # Every tab asks twice a second.
+            found = self._filter([*filed, *(_from_advice(advice) if advice else ())], sheet)
+            self._last = now, found
+        return found
+
+    def _filter(self, doubts: list[Doubt], sheet: Sheet) -> list[Doubt]:
         store, found = self._store, {}
-        doubts = [*self._from_file(), *(_from_advice(advice) if advice else ())]
         columns = {tag: store.column_of(tag, sheet) for tag in {doubt.tag for doubt in doubts}}
         reviewed = {tag: set(keys) for tag, keys in store.notes.reviewed.items()}
         for doubt in doubts:
@@ -45,12 +54,12 @@ class DoubtList:
                 found[row, column] = doubt._replace(tag=tag)
         return list(found.values())
 
-    def _from_file(self) -> list[Doubt]:
+    def _from_file(self) -> tuple[Doubt, ...]:
         try:
             if (stamp := self._path.stat().st_mtime_ns) != self._filed[0]:
-                self._filed = stamp, list(self._read())
+                self._filed = stamp, tuple(self._read())
         except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error):
-            self._filed = 0, []  # No training has written one, or it is no longer in our columns.
+            self._filed = 0, ()  # No training has written one, or it is no longer in our columns.
         return self._filed[1]
 
     def _read(self) -> Iterator[Doubt]:
@@ -62,12 +71,9 @@ class DoubtList:
                 rows.setdefault(each, []).append(row)
         with self._path.open(encoding="utf-8-sig", newline="") as file:
             for cells in csv.DictReader(file):
-                named = rows.get(text_of(cells["image"]), [])
-                # Where two splits use one id, it is the validation split that was scored.
-                row = max(
-                    named, key=lambda row: photos.sheet.rows[row].split == "val", default=None
-                )
-                if row is not None:
+                if named := rows.get(text_of(cells["image"])):
+                    # Where two splits use one id, it is the validation split that was scored.
+                    row = max(named, key=lambda row: photos.sheet.rows[row].split == "val")
                     label, score = _LABELS[cells["label"]], float(cells["score"])
                     yield Doubt(row, text_of(cells["class"]), label, score)
 

@@ -22,6 +22,7 @@ from mlcls_tf.metrics.wording import counted
 from mlcls_tf.runtime import quiet
 from tfrecords_tools.base import cli, files
 from tfrecords_tools.base.errors import UserError
+from tfrecords_tools.records.states import UNKNOWN
 
 if TYPE_CHECKING:
     from mlcls_tf.active.learner import Learner
@@ -81,12 +82,23 @@ def _describe(store: Store) -> str:
     ]
     if tests := sum(row.split == "test" for row in rows):
         lines.append(f"The test split, {counted(tests, 'photo')}, is kept for the final score.")
+    if count := _overruled(store):
+        lines.append(f"labels.csv overrules {counted(count, 'label')} of the source.")
     if others := rows[len(source) :]:
         lines.append(
             f"labels.csv also has {counted(len(others), 'row')} for photos outside this source, "
             f"such as {others[0].image}. They are kept, and Finish needs their files."
         )
     return "\n".join(lines)
+
+
+def _overruled(store: Store) -> int:
+    """How many of the source's labels differ from those in labels.csv."""
+    source, sheet, count = store.photos.sheet, store.sheet, 0
+    for name, marks in zip(source.classes, source.marks.T, strict=True):
+        if (column := sheet.column_of(name)) is not None:
+            count += ((marks != UNKNOWN) & (marks != sheet.marks[: len(marks), column])).sum()
+    return int(count)
 
 
 def _has_desktop() -> bool:

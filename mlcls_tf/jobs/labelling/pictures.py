@@ -47,7 +47,7 @@ def maps_of(advice: Advice | None, row: int, tags: Sequence[str]) -> list[list[l
     if not advice or not advice.proposals.encoded[row]:
         return [None] * len(tags)
     logits = logit(advice.proposals.maps(row).astype(float).clip(1e-12, 1 - 1e-7))
-    low, high = np.quantile(logits, [0.2, 0.98], axis=(0, 1))
+    low, high = np.quantile(logits, [0.4, 0.98], axis=(0, 1))
     levels = np.rint(100 * ((logits - low) / (high - low + 1e-6)).clip(0, 1)).astype(int)
     columns = map(advice.sheet.column_of, tags)
     return [None if column is None else levels[..., column].tolist() for column in columns]

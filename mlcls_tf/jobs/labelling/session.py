@@ -12,6 +12,7 @@ import numpy as np
 
 from mlcls_tf.jobs.labelling.coach import Advice, Coach
 from mlcls_tf.jobs.labelling.doubts import DoubtList
+from mlcls_tf.jobs.labelling.finish_steps import would_replace
 from mlcls_tf.jobs.labelling.finishing import Finisher
 from mlcls_tf.jobs.labelling.pictures import Pictures
 from mlcls_tf.jobs.labelling.sheet import Sheet, states_of
@@ -72,7 +73,7 @@ class Session:
                 "f1": _numbers(estimate.f1),
                 "note": estimate.note,
             },
-            "finish": self.finisher.status | {"replaces": self.finisher.would_replace()},
+            "finish": self.finisher.status | {"replaces": would_replace(self.store.folder)},
         }
 
     def photos(self, tab: str, keep: Sequence[int], count: int) -> dict[str, Any]:
@@ -140,7 +141,8 @@ class Session:
         return leased | self.pictures.unreadable | self.coach.problems.keys()
 
     def _free(self, tab: str, rows: Iterable[int], skip: Sequence[int], count: int) -> list[int]:
-        taken, found = self._taken(tab) | set(skip), []
+        taken = self._taken(tab) | set(skip)
+        found: list[int] = []
         for row in map(int, rows):
             if len(found) >= count:
                 break

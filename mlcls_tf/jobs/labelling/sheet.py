@@ -84,7 +84,8 @@ class Sheet:
             else:  # A photo that has been a test photo never trains.
                 rows[at] = row._replace(split="test") if rows[at].split == "test" else row
         marks = np.full((len(rows), len(wide.classes)), UNKNOWN, np.int8)
-        marks[: len(self.rows), list(map(wide.column_of, self.classes))] = self.marks
+        columns = np.array(list(map(wide.column_of, self.classes)), int)
+        marks[: len(self.rows), columns] = self.marks
         marks[[place[row.image] for row in top.rows], : len(top.classes)] = top.marks
         return Sheet(tuple(rows), wide.classes, marks)
 

@@ -1,7 +1,7 @@
 // Writing the finished model: the button, the progress, and then the score and the paths.
 
 import { allSaved } from "./answers.js";
-import { bar, byId, counted, el, fill } from "./dom.js";
+import { bar, byId, counted, el, fill, points } from "./dom.js";
 import { call, refreshStatus, shared } from "./server.js";
 
 const dialog = byId("finish");
@@ -71,11 +71,12 @@ function stepsOf({ steps, step, detail, percent }) {
       at === step && percent !== undefined && [bar(percent / 100), el("p.hint", {}, detail)])));
 }
 
-function resultOf({ map, images, is_test: isTest, findings, paths, errors }) {
-  const where = isTest ? `the ${counted(images, "test photo")}` : `${counted(images, "labelled photo")}, held out`;
+function resultOf({ map, judged, images, is_test: isTest, findings, paths, errors }) {
+  const where = isTest ? `the ${counted(images, "test photo")}` : counted(images, "held-out photo");
   const chosen = "Photos that were picked for being hard count in this figure. For ordinary photos, go by the estimate on the page.";
   return el("div.result", {},
-    map && el("p.figure", {}, el("b", {}, (100 * map[0]).toFixed(1)), `mAP on ${where}`),
+    map && el("p.figure", {}, el("b", {}, (100 * map[0]).toFixed(1)), `mAP on ${where}, likely ${points(map[1])} to ${points(map[2])}`),
+    map && judged[0] < judged[1] && el("p", {}, `That is for ${judged[0]} of the ${judged[1]} tags. The others have too few photos to judge.`),
     map && !isTest && shared.status.labelled < shared.status.photos && el("p", {}, chosen),
     el("dl.paths", {}, paths.flatMap(([name, path]) => [el("dt", {}, name), el("dd", {}, el("code", {}, path))])),
     errors.map((error) => el("p.error", {}, error)),

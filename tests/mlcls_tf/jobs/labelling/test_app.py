@@ -135,7 +135,7 @@ def test_labelling_goes_on_if_the_model_cannot_be_loaded(serve):
         ("import os; os._exit(9)", {"state": "failed", "error": "It ended with status 9."}),
         (
             "import time; print(' 40%|##  | 00:02, 00:03 left: training'); time.sleep(99)",
-            {"state": "running", "percent": 40, "detail": "training, about 00:03 left"},
+            {"state": "running", "percent": 40, "detail": "Training, about 00:03 left"},
         ),
     ],
 )

@@ -13,7 +13,8 @@ expect.set_options(timeout=60_000)
 METRICS = {
     "role": "test",
     "images": 8,
-    "headline": {"map": 0.875, "intervals": {"map": [0.8, 0.9]}},
+    "classes": 1,
+    "headline": {"classes": 1, "map": 0.875, "intervals": {"map": [0.8, 0.9]}},
 }
 
 
@@ -154,7 +155,7 @@ def test_doubts_and_finish(serve, open_tab, photos, model, monkeypatch):
     (photos / "tags.csv").write_text(
         "image,red\nred0.png,1\nred3.png,0\nblue2.png,1\nblue5.png,0\n"
     )
-    monkeypatch.setattr("mlcls_tf.jobs.labelling.finishing.findings", lambda _: ["It is good."])
+    monkeypatch.setattr("mlcls_tf.jobs.labelling.finish_steps.findings", lambda _: ["It is good."])
     script = "import sys; sys.exit('Error: No.' if '--to=onnx' in sys.argv else 0)"
     page = open_tab(serve(photos / "tags.csv", None, script=script)[1])
     assert shown(page) == "red3.png"
@@ -171,6 +172,8 @@ def test_doubts_and_finish(serve, open_tab, photos, model, monkeypatch):
     (model / "summary.json").write_text('{"evaluation": "test"}')
     (model / "eval" / "test" / "metrics.json").write_text(json.dumps(METRICS))
     page.locator("#open-finish").click()
-    expect(page.locator("#finish .figure")).to_have_text("87.5mAP on the 8 test photos")
+    expect(page.locator("#finish .figure")).to_have_text(
+        "87.5mAP on the 8 test photos, likely 80 to 90"
+    )
     expect(page.locator("#finish")).to_contain_text(str(model / "labels.csv"))
     expect(page.locator("#finish .error")).to_have_text("Export to ONNX failed. No.")

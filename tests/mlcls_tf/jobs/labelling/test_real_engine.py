@@ -6,6 +6,7 @@ import pytest
 
 from mlcls_tf.active.learner import Learner
 from mlcls_tf.jobs.config import TrainConfig
+from mlcls_tf.jobs.labelling.finish_steps import results_of, steps_of, would_replace
 from mlcls_tf.jobs.run_folder import RunFolder
 from mlcls_tf.jobs.training import train
 from tests.mlcls_tf.jobs.labelling.support import saved, until
@@ -27,7 +28,6 @@ def test_from_proposals_to_a_model_scored_on_the_test_split(serve, model, tmp_pa
         folder / "tags.csv",
         None,
         make_learner=lambda photos, classes: Learner(photos, classes, cache),
-        cache_dir=str(cache),
         blank_labels="absent",
     )
     until(lambda: session.coach.advice.proposals.encoded.sum() == 20)
@@ -46,7 +46,7 @@ def test_from_proposals_to_a_model_scored_on_the_test_split(serve, model, tmp_pa
     assert red[1][1] > 50 > red[-2][-2]  # The red square is at the top left.
     assert len(saved(model)) == 22
 
-    flags = session.finisher.steps()[0].flags
+    flags = steps_of(session.store, session.coach.encoded, cache)[0].flags
     before = (model / "labels.csv").read_bytes()
     config, _ = cli.parse(TrainConfig, [*flags, "--head_epochs=2", "--folds=2"])
     metrics = train(config)
@@ -54,7 +54,8 @@ def test_from_proposals_to_a_model_scored_on_the_test_split(serve, model, tmp_pa
     assert (metrics["role"], metrics["images"], summary["train_images"]) == ("test", 10, 12)
     assert len((model / "labelling" / "unlabelled.csv").read_text().splitlines()) == 1 + 8
     assert (model / "labels.csv").read_bytes() == before
-    assert not session.finisher.would_replace()
+    assert results_of(session.store)["map"][0] == metrics["headline"]["map"]
+    assert not would_replace(session.store.folder)
 
 
 def test_training_accepts_labels_in_its_folder_but_not_files_in_its_way(serve, model):
