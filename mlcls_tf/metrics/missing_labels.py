@@ -23,6 +23,8 @@ _ENOUGH = ((0.03, 5.0), (0.06, 2.5))
 # The names are reliable on few photos, where a head is not. What they clearly see counts unless the
 # labels speak against it.
 _ENOUGH_WITH_NAMES = (*_ENOUGH, (0.1, -4.0))
+# One tag on every photo is suspect in itself, so the names need show less.
+_ENOUGH_FOR_ONE_TAG = ((0.03, -1.0), (0.06, -4.0))
 _TWIN_OVERLAP = 0.5
 _MORE_TAGS = 1.1
 _HEAD_CAN_TELL = 1000  # With so many photos, a head finds missing tags without the names.
@@ -169,10 +171,11 @@ def diagnose(
         return Finding(True, tuple(suspicious_gaps(states)), mode)
     gaps = tuple(late_tags(states, evidence))
     rest = without(states, gaps)
-    anywhere = _lacks_tags(rest, evidence, _ENOUGH if names is None else _ENOUGH_WITH_NAMES)
-    if not anywhere and names is not None and head is not None:
-        # A head that has seen few photos can hide what the names alone show.
-        anywhere = _lacks_tags(rest, [names], _ENOUGH_WITH_NAMES)
+    by_names = _ENOUGH_FOR_ONE_TAG if has_one_tag_each(states) else _ENOUGH_WITH_NAMES
+    # The names are also asked alone, because a head that has seen few photos blurs what they show.
+    anywhere = names is not None and _lacks_tags(rest, [names], by_names)
+    if not anywhere and head is not None:
+        anywhere = _lacks_tags(rest, evidence, _ENOUGH if names is None else _ENOUGH_WITH_NAMES)
     return Finding(anywhere, gaps, mode)
 
 
