@@ -1,7 +1,7 @@
 """Lists the records, features and downloads in the user's cache, and frees them on request.
 
-python -m mlcls_tf.clean
-python -m mlcls_tf.clean --free=all
+mlcls clean
+mlcls clean --free=all
 
 It never frees what a running job uses, nor files that this program did not write.
 """

@@ -1,7 +1,7 @@
 """Lists the photos that are most worth labelling next, with the tags proposed for them.
 
-python -m mlcls_tf.suggest --classes=cat,dog --count=50 --output=labels/train_1.csv photos/
-python -m mlcls_tf.suggest --model_dir=my_model --count=50 --output=labels/train_2.csv photos/
+mlcls suggest --classes=cat,dog --count=50 --output=labels/train_1.csv photos/
+mlcls suggest --model_dir=my_model --count=50 --output=labels/train_2.csv photos/
 """
 
 import contextlib

@@ -1,6 +1,6 @@
 """Converts labelled images into sharded TFRecords, with a summary of counts and repairs.
 
-python -m tfrecords_tools.convert --source=VOCdevkit/VOC2007 --records_dir=records
+mlcls convert --source=VOCdevkit/VOC2007 --records_dir=records
 """
 
 from tfrecords_tools.base import cli

@@ -1,6 +1,6 @@
 """Draws stored images with their labels and masks, to check a conversion by eye.
 
-python -m tfrecords_tools.preview --records_dir=records --output=preview.png
+mlcls preview --records_dir=records --output=preview.png
 """
 
 import dataclasses

@@ -77,8 +77,7 @@ def load(folder: Path) -> Manifest:
     """The manifest of finished records."""
     if not is_finished(folder):
         raise UserError(
-            f"{folder} holds no finished records. Make them with "
-            "`python -m tfrecords_tools.convert --source=SOURCE`."
+            f"{folder} holds no finished records. Make them with `mlcls convert --source=SOURCE`."
         )
     path = folder / METADATA_NAME
     try:
