@@ -41,7 +41,7 @@ _CHROMIUM_FLAGS = (
 # Runs the command with the trunk in the first argument, and with no model for the names.
 _WITH_TOY_TRUNK = """
 import dataclasses, os, pathlib, sys
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.path.join(sys.argv[1], "no_models"))
 from mlcls_tf import label
 from mlcls_tf.encoders import hub, table
 hub.cached_folder = {table.DEFAULT_TRUNK.removeprefix("hf://"): pathlib.Path(sys.argv.pop(1))}.get
