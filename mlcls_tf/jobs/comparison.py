@@ -197,5 +197,5 @@ def _notes(found: Contest, old: StoredModel, new: StoredModel) -> list[str]:
     if others := [name for name, at in zip(names, places, strict=True) if at < 0]:
         notes.append(f"Left out, as a model or the source lacks them: {listed(others)}.")
     if found.ids:
-        notes.append(caveat(found.states, "chances" in new.history))
+        notes.append(caveat(found.states, new.lacks_tags_like(found.states)))
     return list(filter(None, notes))

@@ -20,7 +20,7 @@ from mlcls_tf.encoders.features import Features
 from mlcls_tf.heads.names import AnyHead, build_head
 from mlcls_tf.jobs.config import CacheOptions, EvaluateConfig, model_path
 from mlcls_tf.jobs.matching import ClassMatch
-from mlcls_tf.metrics.missing_labels import caveat, has_more_tags
+from mlcls_tf.metrics.missing_labels import caveat
 from mlcls_tf.metrics.results import About, Scored, describe, write_results
 from mlcls_tf.model.folder import StoredModel, check_no_links
 from mlcls_tf.model.model import Model
@@ -127,8 +127,7 @@ class Evaluator:
         signatures = near_copies.signatures(examples, self.cache_dir)
         families = near_copies.families(signatures, examples.groups, examples.digests)
         # Another split of the training's source lacks tags too, unless it has clearly more.
-        lacks_tags = trained_on is not None and "chances" in stored.history
-        lacks_tags = lacks_tags and not has_more_tags(examples.states, stored.history["states"])
+        lacks_tags = trained_on is not None and stored.lacks_tags_like(examples.states)
         caveats = [caveat(examples.states, lacks_tags)]
         if (examples.states != UNKNOWN).any():
             caveats.append(chosen.caveat(self.cache_dir, examples.digests))

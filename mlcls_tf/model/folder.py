@@ -19,6 +19,7 @@ from mlcls_tf.encoders.spec import EncoderSpec
 from mlcls_tf.heads.names import build_head
 from mlcls_tf.heads.spec import HeadSpec
 from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.metrics.missing_labels import has_more_tags
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model import migration
 from mlcls_tf.model.model import Model
@@ -197,6 +198,10 @@ class StoredModel:
     def unlabelled(self) -> set[str]:
         """The digests of those among the `seen` images that only the class names have tagged."""
         return set(self.history.get("unlabelled", np.array([])).astype(str).tolist())
+
+    def lacks_tags_like(self, states: np.ndarray) -> bool:
+        """Whether training found tags missing, and the labels `states` have not clearly more."""
+        return "chances" in self.history and not has_more_tags(states, self.history["states"])
 
     def fold_heads(self) -> list[dict[str, np.ndarray]]:
         """The weights of each fold's head. The history's `fold` says which one scored each row."""

@@ -40,6 +40,7 @@ def convert(model: Model, metadata: str, quantize: bool) -> bytes:
         function, function.input_signature, opset=OPSET, custom_rewriter=[_rewrite_gelu]
     )
     del file.graph.input[1:]
+    _round_scales_up(file.graph)
     for name, weight in fed.items():
         file.graph.initializer.append(onnx.numpy_helper.from_array(weight.numpy(), name))
     if quantize:
@@ -66,6 +67,16 @@ def read_metadata(path: Path) -> str | None:
     except DecodeError:
         return None
     return {entry.key: entry.value for entry in model.metadata_props}.get(METADATA_KEY)
+
+
+def _round_scales_up(graph: onnx.GraphProto) -> None:
+    """A resized side is its scale times the old one, rounded down: 7 * (18 / 7) would give 17."""
+    names = {name for node in graph.node if node.op_type == "Resize" for name in node.input[2:3]}
+    for constant in graph.initializer:
+        if constant.name in names:
+            scales = onnx.numpy_helper.to_array(constant)
+            scales = np.where(scales % 1 == 0, scales, np.nextafter(scales, np.float32(np.inf)))
+            constant.CopyFrom(onnx.numpy_helper.from_array(scales, constant.name))
 
 
 def _rewrite_gelu(graph: Any, nodes: list[Any]) -> list[Any]:

@@ -57,7 +57,7 @@ class Prediction:
         """From `scores` and `labels` [C] and, unless it is for a table alone, `maps` [H, W, C]."""
         present = sorted(np.flatnonzero(labels), key=lambda index: -scores[index])
         return cls(
-            [classes[index] for index in present],
+            [classes[int(index)] for index in present],
             dict(zip(classes, scores.tolist(), strict=True)),
             {} if maps is None else dict(zip(classes, np.moveaxis(maps, -1, 0), strict=True)),
             np.zeros(0, np.float32) if embedding is None else embedding,

@@ -16,6 +16,7 @@ from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.serving import comparison, converted
 from mlcls_tf.serving.comparison import Reference
+from tests.mlcls_tf.tiny_models import SPECS, build
 from tfrecords_tools.base.errors import UserError
 
 FORMATS = ["litert", "onnx"]
@@ -67,6 +68,14 @@ def test_each_trunk_answers_as_predict_does(case, name, to):
         for key, wanted in reference.answers.items():
             np.testing.assert_allclose(found[key], wanted[:count], atol=1e-4)
     assert 0 < reference.answers["labels"].mean() < 1
+
+
+def test_onnx_resizes_a_map_of_7_cells_to_18():
+    """The default model does so with the names, and 7 times 18 / 7 is under 18 in float32."""
+    model = build(dataclasses.replace(SPECS["light_cnn"], image_size=56).at_sizes(144, False))
+    kind, images = converted._import_format("onnx"), np.float32(comparison.dead_leaves(1, 144))
+    found = kind.load(kind.convert(model, "{}", False))(images)
+    np.testing.assert_allclose(found["maps"], model(images)["maps"], atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "to"), [("dinov2", "onnx"), ("keras_hub", "litert")])
