@@ -6,7 +6,8 @@ The first case has the photos of --source outside its test split, without their 
 default models. It takes a few minutes if --cache_dir holds their features.
 
 The second has --generated photos of 32 pixels, nine in ten of them labelled already, a one-block
-trunk and no class names. It shows the cost of everything but the models.
+trunk and no class names. It shows the cost of everything but the models. Encoding them is most of
+its time: expect about ten minutes of processor time for 50,000.
 
 In both, the proposals are confirmed as they are. It needs the dev extra and chromium on PATH.
 """
