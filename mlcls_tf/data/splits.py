@@ -34,6 +34,7 @@ class Plan:
         split: The source's name for the validation rows, or None where we chose them.
         left_out: How many of that split's images are too like a training image to be used.
         unlabelled: Images without labels, which the class names may tag for training.
+        families: A number for each row, which near copies share. None if they were not sought.
     """
 
     examples: Examples
@@ -45,6 +46,7 @@ class Plan:
     split: str | None = None
     left_out: int = 0
     unlabelled: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    families: np.ndarray | None = None
 
     def joined(self, parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The results of each fold, as results for `validation`."""
@@ -95,11 +97,12 @@ def plan_splits(
         splits = f"{train_split}+{split}"
         examples, count = records.examples(splits), sum(records.splits[name] for name in trained)
         train = _with_labels(examples, np.arange(count), train_split)
-        _, untouched = _relations(examples, cache_dir, seen)
+        families, untouched = _relations(examples, cache_dir, seen)
         validation = untouched(np.arange(count, len(examples)), train)
         if (examples.states[validation] == PRESENT).any():
             left_out = len(examples) - count - len(validation)
-            return Plan(examples, train, validation, splits=splits, split=split, left_out=left_out)
+            plan = Plan(examples, train, validation, splits=splits, families=families)
+            return dataclasses.replace(plan, split=split, left_out=left_out)
         print(f"The split {split} is not used: it has no tagged image that is new to the model.")
 
     examples = records.examples(train_split)
@@ -112,14 +115,15 @@ def plan_splits(
     parts = assign_folds(examples.states[rows], families[rows], folds or 10, seed=0)
     if folds:
         held = tuple(rows[parts == part] for part in np.unique(parts))
-        return Plan(examples, rows, rows, held, splits=train_split)
+        return Plan(examples, rows, rows, held, splits=train_split, families=families)
     held_out = untouched(rows[parts == parts.min()], rows[:0])
     if not len(held_out):
         raise UserError(
             "--init_from has trained on the images that would fit the thresholds. Add new images, "
             "or train without it."
         )
-    return Plan(examples, np.setdiff1d(rows, held_out), held_out, splits=train_split)
+    train = np.setdiff1d(rows, held_out)
+    return Plan(examples, train, held_out, splits=train_split, families=families)
 
 
 def with_unlabelled(plan: Plan, more: Examples | None, cache_dir: Path) -> Plan:
@@ -141,7 +145,7 @@ def with_unlabelled(plan: Plan, more: Examples | None, cache_dir: Path) -> Plan:
         held_out, candidates = examples.subset(judged), examples.subset(rows)
         seen = Seen().plus(held_out, near_copies.signatures(held_out, cache_dir))
         rows = rows[~seen.related(candidates, near_copies.signatures(candidates, cache_dir))]
-    return dataclasses.replace(plan, examples=examples, unlabelled=rows)
+    return dataclasses.replace(plan, examples=examples, unlabelled=rows, families=None)
 
 
 def leaked(plan: Plan, cache_dir: Path) -> np.ndarray:

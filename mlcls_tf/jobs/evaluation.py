@@ -102,7 +102,8 @@ class Evaluator:
             raise UserError(f"{name!r} is not the name of a split.")
         if trained_on is not None and split in (VALIDATION, stored.validation.split):
             examples, scores = trained_on.subset(stored.history["rows"]), stored.history
-            subject = f"the validation images of {self.records.source}"
+            kind = "validation" if (examples.states != UNKNOWN).any() else "unlabelled"
+            subject = f"the {kind} images of {self.records.source}"
             note, chances = stored.validation.note, stored.history.get("chances")
             about = About(subject, "validation", True, note, scores.get("leaked"), chances=chances)
             features = self._features(examples)
@@ -124,6 +125,7 @@ class Evaluator:
         if not self.cluster.is_chief:
             return {}
 
+        self.progress.name("writing the report")
         signatures = near_copies.signatures(examples, self.cache_dir)
         families = near_copies.families(signatures, examples.groups, examples.digests)
         # Another split of the training's source lacks tags too, unless it has clearly more.

@@ -115,9 +115,8 @@ class Training:
                 )  # Naming it would turn the names off.
             run.begin(flags, identity, ready.parent, plan)
         cluster.check_shared(run.identity_file)
-        states = plan.examples.states
-        say = self._progress.say
-        say(census.describe_labels(self._classes, states[plan.train], states[plan.validation]))
+        say, sets = self._progress.say, (plan.examples.states, plan.train, plan.validation)
+        say(census.describe_labels(self._classes, *sets, plan.families))
         images = f"{len(plan.train):,} images" if len(plan.train) else "the class names"
         say(f"Model: {run.path}\nTraining on {images}. {plan.note}")
         say(self._devices)
@@ -183,6 +182,7 @@ class Training:
     def store(self, stored: StoredModel, model: Model, learnt: Learnt) -> None:
         """Writes the model, and exports it unless the export that is there still stands for it."""
         run = self._run
+        self._progress.name("writing the model")
         if not stored.is_written(model):
             run.retire_results()
         stored.write(model, self._history(learnt))

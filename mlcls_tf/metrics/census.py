@@ -26,7 +26,8 @@ def check_learnable(classes: Sequence[str], train_states: np.ndarray) -> None:
         raise UserError(
             "Nothing can be learnt from these labels: no training image is known to lack "
             f"{listed(compress(classes, positives))}, so the model would tag every image alike. "
-            "Add images without those tags, such as a second folder or rows with other tags."
+            "Add images without those tags, such as a second folder or rows with other tags. "
+            "Or pass --format=photos and --classes, to learn from the class names alone."
         )
     raise UserError(
         "Nothing can be learnt from these labels: no training image has a tag. Tag some images, "
@@ -35,24 +36,32 @@ def check_learnable(classes: Sequence[str], train_states: np.ndarray) -> None:
 
 
 def describe_labels(
-    classes: Sequence[str], train_states: np.ndarray, validation_states: np.ndarray
+    classes: Sequence[str],
+    states: np.ndarray,
+    train: np.ndarray,
+    validation: np.ndarray,
+    families: np.ndarray | None = None,
 ) -> str:
-    """The lines to print before training, from the states [N, C] and [M, C] of both sets.
+    """The lines to print before training, from `states` [N, C] and the rows of both sets.
 
-    With cross-validation, the two are the same. The result is empty if no image has a tag.
+    The near copies that share a number in `families` [N] count as one image in the warnings. The
+    result is empty if no image has a tag.
     """
-    positives, negatives = support.sides(train_states)
+    families = support.family_numbers(len(states), families)
+    positives, negatives = support.sides(states[train], families[train])
     if not positives.any():
         return ""
-    order = np.argsort(-positives, kind="stable")
+    images = support.sides(states[train])[0]
+    order = np.argsort(-images, kind="stable")
 
     def counts(chosen: np.ndarray, limit: int = 8) -> str:
-        return listed((f"{classes[i]} ({positives[i]:,})" for i in order if chosen[i]), limit)
+        return listed((f"{classes[i]} ({images[i]:,})" for i in order if chosen[i]), limit)
 
     lines = [f"Training images for each tag: {counts(positives > 0, _COUNTS_SHOWN)}."]
     unseen, constant = positives == 0, (positives > 0) & (negatives == 0)
     rare = (positives < _TOO_RARE) & ~unseen & ~constant
-    unjudged = ~support.judged(validation_states) & ~(unseen | constant | rare)
+    unjudged = ~support.judged(states[validation], families[validation])
+    unjudged &= ~(unseen | constant | rare)
     if unseen.any():
         names = listed(compress(classes, unseen))
         lines.append(f"On no training image, so the labels cannot teach them: {names}.")
@@ -62,32 +71,35 @@ def describe_labels(
             f"them out: {counts(constant)}."
         )
     if rare.any():
+        how = ", counting related images as one" if (images > positives)[rare].any() else ""
         lines.append(
-            f"Too rare to learn well, with fewer than {_TOO_RARE} images each: {counts(rare)}."
+            f"Too rare to learn well, with fewer than {_TOO_RARE} images each{how}: {counts(rare)}."
         )
     if unjudged.any():
         lines.append(
             f"Validation cannot judge these, since that takes {support.LEAST_IMAGES} images with "
             f"a tag and {support.LEAST_IMAGES} without: {listed(compress(classes, unjudged))}."
         )
-    if typos := likely_typos(classes, train_states):
+    if typos := likely_typos(classes, states[train], families[train]):
         pairs = (
-            f"{classes[wrong]!r} ({counted(positives[wrong], 'image')}) beside "
-            f"{classes[right]!r} ({positives[right]:,})"
+            f"{classes[wrong]!r} ({counted(images[wrong], 'image')}) beside "
+            f"{classes[right]!r} ({images[right]:,})"
             for wrong, right in typos
         )
         lines.append(f"Possible typos, each trained as a tag of its own: {listed(pairs)}.")
     return "\n".join(lines)
 
 
-def likely_typos(classes: Sequence[str], states: np.ndarray) -> list[tuple[int, int]]:
+def likely_typos(
+    classes: Sequence[str], states: np.ndarray, families: np.ndarray | None = None
+) -> list[tuple[int, int]]:
     """Pairs of columns, the rarer first, whose names seem to be one tag written in two ways.
 
     They differ in a plural or in punctuation, or else by one slip of the keyboard. A slip must be
     far rarer than the right name, and share no image with it, as `house` and `horse` may.
     """
     present = states == PRESENT
-    counts = present.sum(0)
+    counts = support.sides(states, families)[0]
     alike = collections.defaultdict(list)
     for column in np.argsort(-counts, kind="stable").tolist():
         for key in _keys(classes[column]):

@@ -55,6 +55,11 @@ class Progress:
 
         return advance
 
+    def name(self, label: str) -> None:
+        """Names a step whose work is not counted, if the line is showing."""
+        if self._bar is not None:
+            self._bar.set_description_str(label)
+
     def scaled(self, cost: float) -> "Progress":
         """The same line, for work whose every unit is `cost` of this one's."""
         return _Scaled(self, cost)

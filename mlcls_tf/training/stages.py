@@ -32,6 +32,25 @@ class _Stage(NamedTuple):
     scorer: Scorer | None  # For TensorBoard's validation curve and pictures.
 
 
+def rough_work(plan: Plan, recipe: Recipe) -> float:
+    """About what `Stages` will tell the progress line to expect, for a resolved recipe."""
+    return len(plan.train) * (1 + recipe.cached_flips) + _training_work(plan, recipe)
+
+
+def _trained_images(plan: Plan) -> int:
+    """How many images the folds' heads and the final one train on, added up."""
+    return len(plan.train) * (1 + len(plan.folds)) - sum(map(len, plan.folds))
+
+
+def _training_work(plan: Plan, recipe: Recipe) -> float:
+    epochs = {
+        "head": recipe.head_epochs,
+        "network": recipe.epochs,
+        "annotator": recipe.annotator_epochs,
+    }
+    return _trained_images(plan) * sum(_COSTS[k] * (each or 0) for k, each in epochs.items())
+
+
 class Stages:
     """Trains one head on rows of a plan: once for each fold, and once for the final weights.
 
@@ -78,9 +97,8 @@ class Stages:
     def extract(self) -> None:
         """Tells the progress line of all the work to come, and fills the cache for it."""
         plan, progress, began = self._plan, self._journal.progress, time.monotonic()
-        trained = len(plan.train) * (1 + len(plan.folds)) - sum(map(len, plan.folds))
-        progress.expect(trained * sum(_COSTS[k] * each.epochs for k, each in self._stages.items()))
-        annotated = trained if self._head.annotator else 0
+        progress.expect(_training_work(plan, self._recipe))
+        annotated = _trained_images(plan) if self._head.annotator else 0
         progress.expect((len(plan.validation) + annotated) * self._scorer.cost)
 
         both = np.union1d(plan.train, plan.validation)

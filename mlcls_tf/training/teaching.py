@@ -23,6 +23,7 @@ from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.mending import Missing
 from mlcls_tf.training.names import SLOPE, Names
 from mlcls_tf.training.recipe import Recipe
+from mlcls_tf.training.stages import rough_work
 from mlcls_tf.training.trust import fit_bias, fit_trust
 from mlcls_tf.training.warm_start import WarmStart
 
@@ -53,7 +54,11 @@ def learn(
         missing_labels: The value of --missing_labels.
     """
     journal, states = journal or Journal(), plan.examples.states
+    # The progress line counts on the training while the names are read, or it would run backwards.
+    ahead = rough_work(plan, recipe.resolved(features.encoders[0].spec.facts, len(plan.train)))
+    journal.progress.expect(ahead)
     names, seconds = get_names(False), dict[str, float]()
+    journal.progress.expect(-ahead)
 
     def train(lesson: Plan, prefix: str, is_check: bool = False) -> Fitted:
         apart = dataclasses.replace(journal, prefix=journal.prefix + prefix)

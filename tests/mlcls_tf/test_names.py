@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,7 @@ def test_names_alone_make_a_whole_model(config, tmp_path, capsys, classes):
     metrics = train(config)
 
     assert not metrics["labelled"] and "mAP" not in capsys.readouterr().out
+    assert metrics["subject"].startswith("the unlabelled images of")
     assert encoder_kinds(config) == ["siglip"]
     found = predictions(config)
     expected = [set(each) & set(classes.lower().split(",")) for each in SHOWN]
@@ -105,6 +107,15 @@ def test_few_labels_use_the_names_and_leave_empty_photos_untagged(labelled, caps
     assert encoder_kinds(labelled) == ["dinov2", "siglip"]
     assert [set(each.labels) for each in predictions(labelled)[:4]] == list(map(set, SHOWN[:4]))
     assert "--trunk" not in (Path(labelled.model_dir) / "resolved.flags").read_text()
+
+
+def test_the_progress_line_does_not_run_backwards_after_the_names(labelled, monkeypatch, capsys):
+    monkeypatch.setenv("TQDM_MININTERVAL", "0")
+    train(labelled)
+    steps = re.findall(r"(\d+)%\|.*? left: ([a-z ]*[a-z])", capsys.readouterr().err)
+    shares = [int(share) for share, label in steps if label != "reading the class names"]
+    assert np.diff(shares).min() >= -2
+    assert [label for _, label in steps[-2:]] == ["writing the model", "writing the report"]
 
 
 def test_a_model_with_names_resumes_unchanged_and_starts_another(labelled, tmp_path):

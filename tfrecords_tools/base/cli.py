@@ -92,7 +92,8 @@ def run(
     """
     argv = sys.argv[1:] if argv is None else argv
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
-        print(usage.page(sys.modules[main.__module__].__doc__ or "", options_type))
+        page = usage.page(sys.modules[main.__module__].__doc__ or "", options_type)
+        sys.stdout.write(f"{page}\n")  # In one write, as `--help | head` soon stops reading.
         sys.exit(0)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # By default SIGTERM ends the process at once. Raising lets half-written files be removed.

@@ -70,7 +70,9 @@ def describe(summary: dict[str, Any]) -> str:
     lines = [f"  classes: {len(classes):,} ({_some(classes, 8)})"]
     for split, counts in summary["splits"].items():
         parts = [f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count]
-        lines.append(f"  {split}: {', '.join(parts)}")
+        # A source that names no split is stored as `train`, even one that is there to be scored.
+        heading = "in all" if list(summary["splits"]) == ["train"] else split
+        lines.append(f"  {heading}: {', '.join(parts)}")
     for kind, repair in summary["repairs"].items():
         places = _some(list(dict.fromkeys(repair["where"])), _NAMES_SHOWN)
         lines.append(f"  {kind}: {repair['count']:,} ({places})")

@@ -70,6 +70,11 @@ def recognise(source: Path, options: SourceOptions, earlier: str | None = None) 
     if photos and not source.is_dir():
         raise UserError(f"{source} is one photo. Give the folder that holds the photos.")
     message = f"{source}: found no labels in a layout that can be read.\n{_WRITE_A_TABLE}"
+    if len(parents := {photo.parent for photo in photos}) == 1 and source not in parents:
+        message += (
+            f"\nIf the folder {parents.pop().name!r} is a tag, add a second folder beside it: a "
+            "model needs photos without the tag too."
+        )
     if photos:
         message += "\nIf the photos have no labels, name the tags to learn: --classes=cat,dog."
     raise UserError(message.rstrip())

@@ -12,7 +12,8 @@ def one_tag_each(*counts):
 
 def test_the_lines_name_each_kind_of_trouble():
     train = np.column_stack([one_tag_each(9, 1, 20, 0), np.ones(30, np.int8)])
-    lines = describe_labels(["chair", "chairs", "dog", "fox", "photo"], train, train[7:])
+    classes = ["chair", "chairs", "dog", "fox", "photo"]
+    lines = describe_labels(classes, train, np.arange(30), np.arange(7, 30))
     counts, unseen, constant, rare, unjudged, typos = lines.splitlines()
     assert counts.endswith(": photo (30), dog (20), chair (9), chairs (1).")
     assert unseen.endswith(": fox.") and constant.endswith(": photo (30).")
@@ -20,9 +21,18 @@ def test_the_lines_name_each_kind_of_trouble():
     assert typos.endswith(": 'chairs' (1 image) beside 'chair' (9).")
 
 
+def test_copies_of_one_photo_hide_neither_a_rare_tag_nor_a_typo():
+    states, rows = one_tag_each(60, 60, 6), np.arange(126)
+    lines = describe_labels(["dog", "people", "peolpe"], states, rows, rows, rows // 6)
+    counts, rare, typos = lines.splitlines()
+    assert counts.endswith(": dog (60), people (60), peolpe (6).")
+    assert rare.endswith("related images as one: peolpe (6).")
+    assert typos.endswith(": 'peolpe' (6 images) beside 'people' (60).")
+
+
 def test_sound_labels_get_one_short_line_however_many_classes():
-    states = one_tag_each(*[6] * 300)
-    lines = describe_labels([f"class_{n:03}" for n in range(300)], states, states)
+    states, rows = one_tag_each(*[6] * 300), np.arange(1800)
+    lines = describe_labels([f"class_{n:03}" for n in range(300)], states, rows, rows)
     assert "\n" not in lines and lines.endswith("and 260 more.")
 
 

@@ -58,7 +58,7 @@ def test_the_default_folder_is_in_the_cache_and_named_after_the_source(source, t
     assert folder.name.startswith("photos-")
     printed = capsys.readouterr().out
     assert (
-        f"Records: {folder}\n  classes: 2 (cat, dog)\n  train: 2 images, 2 labels, 2 boxes"
+        f"Records: {folder}\n  classes: 2 (cat, dog)\n  in all: 2 images, 2 labels, 2 boxes"
         in printed
     )
     add(tmp_path / "elsewhere" / "photos", "c")

@@ -94,3 +94,10 @@ def test_predictions_beside_the_photos_never_silently_become_their_labels(make_e
     with pytest.raises(UserError, match=r"(?s)--format=csv.*--format=photos"):
         recognise(flat, SourceOptions(classes="red"))
     assert recognise(flat, SourceOptions()) == "csv"
+
+
+@pytest.mark.parametrize(("photo", "may_be_a_tag"), [("cat/a.jpg", True), ("a.jpg", False)])
+def test_one_folder_alone_is_told_what_it_lacks(make_export, photo, may_be_a_tag):
+    with pytest.raises(UserError, match="--classes=") as raised:
+        recognise(make_export({}, [photo]), SourceOptions())
+    assert ("'cat' is a tag, add a second folder" in str(raised.value)) == may_be_a_tag
