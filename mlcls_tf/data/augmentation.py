@@ -1,7 +1,7 @@
-"""Random crops and flips.
+"""Random crops, flips and quarter turns.
 
-A crop is float [5]: its top, left, bottom and right in fractions of the image, and then 1 if it is
-mirrored.
+A crop is float [5]: its top, left, bottom and right in fractions of the image, and then its view.
+The view is 1 if it is mirrored, plus 2 for each quarter turn that follows, counter-clockwise.
 """
 
 import numpy as np
@@ -16,14 +16,17 @@ def whole_crops(mirrored: np.ndarray) -> np.ndarray:
     return np.column_stack([np.tile([0, 0, 1, 1], (len(mirrored), 1)), mirrored]).astype(np.float32)
 
 
-def random_crops(draws: np.ndarray, min_area: np.ndarray | float, flips: bool) -> np.ndarray:
+def random_crops(
+    draws: np.ndarray, min_area: np.ndarray | float, flips: bool, turns: bool = False
+) -> np.ndarray:
     """Crops [N, 5] with at least `min_area` of the image, from uniform `draws` [N, 5]."""
     area, shape, down, across, coin = draws.T
     area = min_area + (1 - min_area) * area
     height = area ** (0.25 + 0.5 * shape)
     width = area / height
     top, left = down * (1 - height), across * (1 - width)
-    crops = [top, left, top + height, left + width, (coin < 0.5) & flips]
+    view = ((coin < 0.5) & flips) + 2 * (np.floor(8 * coin) % 4) * turns
+    crops = [top, left, top + height, left + width, view]
     return np.column_stack(crops).astype(np.float32)
 
 
@@ -39,4 +42,6 @@ def cut_out(image: tf.Tensor, crop: tf.Tensor) -> tf.Tensor:
     sides = tf.cast(tf.shape(image)[:2], tf.float32)
     starts, stops = tf.unstack(tf.cast(tf.round(tf.reshape(crop[:4], [2, 2]) * sides), tf.int32))
     window = tf.slice(image, tf.pad(starts, [[0, 1]]), tf.concat([stops - starts, [-1]], 0))
-    return tf.cond(crop[4] > 0, lambda: tf.reverse(window, [1]), lambda: window)
+    view = tf.cast(crop[4], tf.int32)
+    flipped = tf.cond(view % 2 == 1, lambda: tf.reverse(window, [1]), lambda: window)
+    return tf.image.rot90(flipped, view // 2)

@@ -29,7 +29,13 @@ def whole_images(examples: Examples, size: int) -> Loader:
 
 
 def augmented(
-    examples: Examples, size: int, grid: int | None, min_area: float, flips: bool, seed: int
+    examples: Examples,
+    size: int,
+    grid: int | None,
+    min_area: float,
+    flips: bool,
+    seed: int,
+    turns: bool = False,
 ) -> Loader:
     """Loads random crops for training: `inputs` [N, size, size, 3], and their `targets.load`."""
     bare_tags = examples.states == PRESENT
@@ -38,7 +44,7 @@ def augmented(
     min_areas = np.where(bare_tags.any(axis=1), max(min_area, augmentation.MILD_CROP), min_area)
 
     def choose(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        crops = augmentation.random_crops(draws, min_areas[rows], flips)
+        crops = augmentation.random_crops(draws, min_areas[rows], flips, turns)
         return augmentation.snapped(crops, examples.sizes[rows])
 
     def load_one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:

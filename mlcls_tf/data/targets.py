@@ -51,8 +51,11 @@ def compute(
     edges = np.linspace(first, last, grid + 1, axis=-1)
     overlaps = np.diff(edges.clip(starts[..., None], stops[..., None]))
     shares = (overlaps / np.diff(edges)).astype(np.float32)
-    mirrored = crops[:, 4] > 0
-    shares[mirrored, 1] = shares[mirrored, 1, ::-1]
+    turns, mirrored = np.divmod(crops[:, 4].astype(int), 2)
+    shares[mirrored > 0, 1] = shares[mirrored > 0, 1, ::-1]
+    for turn in range(turns.max(initial=0)):
+        turning = shares[turns > turn]
+        shares[turns > turn] = np.stack([turning[:, 1, ::-1], turning[:, 0]], axis=1)
     masks = np.zeros((len(rows), grid, grid, states.shape[1]), np.float32)
     for owner, label, (down, across) in zip(owners, labels, shares, strict=True):
         masks[owner, :, :, label] += down[:, None] * across

@@ -14,27 +14,35 @@ import keras
 import numpy as np
 from keras import ops
 
-from mlcls_tf.encoders import hub, transformer
+from mlcls_tf.encoders import hub, tiles, transformer
 from mlcls_tf.encoders.layers import Projection, image_input
 from mlcls_tf.encoders.spec import EncoderSpec, Pretrained
 from mlcls_tf.encoders.weights import named_weights, values_of
 from mlcls_tf.runtime.precision import Runtime
+from tfrecords_tools.base.errors import UserError
 
 _SIZES = ("patch_size", "num_layers", "hidden_dim", "num_heads", "intermediate_dim")
 
 
 def build(spec: EncoderSpec, runtime: Runtime) -> keras.Model:
-    """Images to the last layer's tokens [N, 1 + H * W, D], without the registers."""
+    """Images to the tokens [N, 1 + H * W, D] of the spec's layers, without the registers.
+
+    Every layer that is read goes through the last LayerNorm, as in the reference code.
+    """
     settings, registers = spec.settings, spec.settings.get("registers", 0)
     images, x = image_input(spec.image_size)
     x = Projection(settings["hidden_dim"], settings["patch_size"], name="block1_patches")(x)
-    x = transformer.Tokens(1 + registers, name="block1_tokens")(x)
-    for block in range(1, settings["num_layers"] + 1):
+    x = transformer.Tokens(1 + registers, name="block1_tokens")(tiles.cut(x, spec.tiles))
+    last, read = settings["num_layers"], []
+    norm = transformer.Normalise(name=f"block{last}_norm")
+    for block in range(1, last + 1):
         x = transformer.Block(settings, runtime, name=f"block{block}")(x)
-    x = transformer.Normalise(name=f"block{block}_norm")(x)
+        if block in (*spec.layers, last):
+            read.append(x)
+    x = norm(x) if len(read) == 1 else ops.concatenate([norm(each) for each in read], axis=2)
     if registers:
         x = ops.concatenate([x[:, :1], x[:, 1 + registers :]], axis=1)
-    return keras.Model(images, x, name="trunk")
+    return keras.Model(images, tiles.joined(x, spec.tiles), name="trunk")
 
 
 def pretrained(spec: EncoderSpec, folder: Path) -> Pretrained:
@@ -118,10 +126,13 @@ def _assemble(
     norm: list[np.ndarray],
 ) -> Pretrained:
     """Names the weights, fits the positions to the image's size and reads off the settings."""
+    if (last := max(spec.layers, default=len(blocks))) > len(blocks):
+        raise UserError(f"--layers names block {last}, but this trunk has only {len(blocks)}.")
+    blocks = blocks[:last]
     patch, _, _, depth = patches[0].shape
     positions, side = (
         embeddings["position_embeddings"][0],
-        transformer.grid_side(spec.image_size, patch),
+        transformer.grid_side(spec.image_size, patch, spec.tiles),
     )
     registers = embeddings.get("register_tokens", np.zeros((1, 0, depth), np.float32))[0]
     grid = transformer.resize_positions(positions[1:], side, antialias)

@@ -15,7 +15,13 @@ from tfrecords_tools.base.errors import UserError
 
 
 def find(
-    name: str, image_size: int, output_stride: int = 16, weights_file: str | None = None
+    name: str,
+    image_size: int,
+    output_stride: int = 16,
+    weights_file: str | None = None,
+    *,
+    layers: tuple[int, ...] = (),
+    tiles: int = 1,
 ) -> Pretrained:
     """Reads a trunk's settings and weights, after downloading them if need be.
 
@@ -24,11 +30,18 @@ def find(
         image_size: The side of the square that the trunk is to see.
         output_stride: Pixels to a cell of the map, for a trunk that has the choice.
         weights_file: A local copy of a built-in trunk's weights.
+        layers: As in `EncoderSpec`, and so is `tiles`.
     """
     spec = EncoderSpec(table.kind_named(name), image_size, name, output_stride=output_stride)
-    if not spec.facts.pretrained:
-        return Pretrained(spec, {})
-    place = path_of(weights_file) if weights_file else _locate(spec)
+    spec = dataclasses.replace(spec, layers=layers, tiles=tiles)
+    found = _read(spec, weights_file) if spec.facts.pretrained else Pretrained(spec, {})
+    if (layers or tiles > 1) and not found.spec.facts.divisible:
+        raise UserError(f"--layers and --tiles apply to DINOv2 only, which --trunk={name} is not.")
+    return found
+
+
+def _read(spec: EncoderSpec, weights_file: str | None) -> Pretrained:
+    name, place = spec.name, path_of(weights_file) if weights_file else _locate(spec)
     try:
         if not spec.facts.built_in:
             spec = dataclasses.replace(spec, kind=_kind_in(place))

@@ -24,6 +24,9 @@ class EncoderSpec:
             encoders of a model have the same, because an export has one input. 0 is `image_size`.
         mirrored: Whether the trunk sees the image mirrored.
         shares_trunk: Whether it runs the trunk of the model's first encoder, at another size.
+        layers: The blocks whose tokens it gives, side by side, counted from 1. The trunk ends with
+            the last of them. Empty for the whole trunk's last block alone.
+        tiles: The trunk reads the square as so many tiles a side, each apart from the others.
     """
 
     kind: str
@@ -34,11 +37,14 @@ class EncoderSpec:
     input_size: int = 0
     mirrored: bool = False
     shares_trunk: bool = False
+    layers: tuple[int, ...] = ()
+    tiles: int = 1
 
     def __post_init__(self) -> None:
         if self.kind not in TRUNKS:
             raise ValueError(f"there is no trunk {self.kind!r}; there are {', '.join(TRUNKS)}")
         object.__setattr__(self, "input_size", self.input_size or self.image_size)
+        object.__setattr__(self, "layers", tuple(self.layers))
 
     @property
     def facts(self) -> Trunk:

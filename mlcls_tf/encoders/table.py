@@ -32,6 +32,7 @@ class Trunk:
         keras_hub_classes: The KerasHub backbones whose weights it takes over, by `from_backbone`.
         output_strides: The choices of pixels to a cell of the map, if it has a choice.
         any_size: Whether one set of weights takes squares of any side.
+        divisible: Whether its module builds it with a spec's `layers` and `tiles`.
         gains_from_16_bits: Whether 16-bit products make it faster on a CPU.
         outlier_inputs: The ends of the names of the kernels whose inputs are huge in a few tokens.
     """
@@ -49,6 +50,7 @@ class Trunk:
     keras_hub_classes: tuple[str, ...] = ()
     output_strides: tuple[int, ...] = ()
     any_size: bool = False
+    divisible: bool = False
     gains_from_16_bits: bool = True
     outlier_inputs: tuple[str, ...] = ()
 
@@ -69,6 +71,7 @@ TRUNKS = {
         },
         model_types=("dinov2", "dinov2_with_registers"),
         keras_hub_classes=("DINOV2Backbone",),
+        divisible=True,
     ),
     "siglip": Trunk(
         "siglip",

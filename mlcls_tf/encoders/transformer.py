@@ -158,14 +158,15 @@ def _activate(x: tf.Tensor, how: _Arithmetic) -> tf.Tensor:
     return tf.nn.gelu(x, approximate=how.activation == "gelu_tanh")
 
 
-def grid_side(image_size: int, patch_size: int) -> int:
-    """How many patches fit along the image's side."""
-    if image_size % patch_size:
+def grid_side(image_size: int, patch_size: int, tiles: int = 1) -> int:
+    """How many patches fit along the side of the image, or of each of its `tiles` a side."""
+    if image_size % (step := patch_size * tiles):
+        across = f", times --tiles={tiles}" if tiles > 1 else ""
         raise UserError(
             f"--image_size={image_size} is not a multiple of this trunk's {patch_size}-pixel "
-            f"patches. Try {max(round(image_size / patch_size), 1) * patch_size}."
+            f"patches{across}. Try {max(round(image_size / step), 1) * step}."
         )
-    return image_size // patch_size
+    return image_size // step
 
 
 def resize_positions(positions: np.ndarray, side: int, antialias: bool = False) -> np.ndarray:

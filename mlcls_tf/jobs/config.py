@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from pathlib import Path
 from typing import Self
 
@@ -22,7 +23,12 @@ _run = functools.partial(flag, group="Running the job")
 
 _ANY_SIZE = table.built_in_names(lambda row: row.any_size)
 _STRIDED = table.built_in_names(lambda row: row.output_strides)
-_RANGES = {"image_size": (16, 2048), "folds": (0, 100), "checkpoint_seconds": (0, 10**6)}
+_RANGES = {
+    "image_size": (16, 2048),
+    "tiles": (1, 8),
+    "folds": (0, 100),
+    "checkpoint_seconds": (0, 10**6),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +94,15 @@ class _TrainInputs(RunOptions):
         f"{table.built_in_names()}. Default: {table.DEFAULT_TRUNK}.",
     )
     image_size: int | None = _trunk(None, "The side of the square input. Default: by trunk.")
+    tiles: int | None = _trunk(
+        None,
+        "Read the input as so many tiles a side, which is quicker for a large one. For DINOv2.",
+    )
+    layers: str | None = _trunk(
+        None,
+        "The blocks whose tokens the head reads, such as 6 or 6,12. Later blocks are left out, "
+        "which saves their time. For DINOv2. Default: the last.",
+    )
     second_size: int = _trunk(
         0,
         "Score each image at this side too, mirrored unless --noflips, and take the mean: slower, "
@@ -134,6 +149,11 @@ class TrainConfig(Recipe, _TrainInputs):
         return table.trunk_named(self.trunk_name)
 
     @property
+    def layer_numbers(self) -> tuple[int, ...]:
+        """--layers in rising order, or nothing if it is not set."""
+        return tuple(sorted(set(map(int, self.layers.split(","))))) if self.layers else ()
+
+    @property
     def keeps_names(self) -> bool:
         """Whether the model may hold the names: the flags ask for no particular network.
 
@@ -155,7 +175,7 @@ class TrainConfig(Recipe, _TrainInputs):
         """With every default filled in, for a training split of so many images."""
         if self.unlabelled and not self.allows_names:
             raise UserError(f"The class names tag the photos of --unlabelled. {self.names_advice}")
-        size = self.image_size or self.facts.image_size
+        size = self.image_size or self.facts.image_size * (self.tiles or 1)
         filled = dataclasses.replace(self, trunk=self.trunk_name, image_size=size)
         return filled.resolved(self.facts, images)
 
@@ -163,6 +183,8 @@ class TrainConfig(Recipe, _TrainInputs):
         facts, size, second = self.facts, self.image_size, self.second_size
         if self.output_stride not in (facts.output_strides or (16,)):
             raise UserError(f"--output_stride must be 8 or 16, and applies to {_STRIDED} only.")
+        if self.layers and not re.fullmatch(r"[1-9][0-9]{0,2}(,[1-9][0-9]{0,2})*", self.layers):
+            raise UserError(f"--layers={self.layers} must be numbers from 1 up, such as 6 or 6,12.")
         if second and not facts.any_size:
             raise UserError(f"--second_size applies to {_ANY_SIZE} only.")
         if size and second and not size <= second <= 2 * size:
@@ -182,6 +204,8 @@ class TrainConfig(Recipe, _TrainInputs):
         is_idle = self.epochs == 0 if untrained else self.head_epochs == 0 and not self.epochs
         if is_idle and not self.init_from:
             raise UserError("Nothing would train the classifier: raise --head_epochs or --epochs.")
+        if self.turns and not (self.epochs or untrained):
+            raise UserError("--turns applies to the crops of --epochs, which is 0.")
         if self.folds == 1:
             raise UserError("--folds must be 0, or at least 2.")
         if self.folds and (self.epochs or untrained):

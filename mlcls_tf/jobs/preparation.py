@@ -73,7 +73,12 @@ def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Clus
             first = parent_model.encoders[0]
         else:
             found = pretrained.find(
-                config.trunk_name, config.image_size, config.output_stride, config.vgg_weights
+                config.trunk_name,
+                config.image_size,
+                config.output_stride,
+                config.vgg_weights,
+                layers=config.layer_numbers,
+                tiles=config.tiles or 1,
             )
             parent_model, digest = None, weights.digest_of(found.trunk) if found.trunk else ""
             first = pretrained.first_encoder(found, runtime, config.seed)
@@ -151,15 +156,17 @@ def _check_same_trunk(parent: StoredModel, config: TrainConfig) -> None:
             "The model of --init_from is its class names alone, and has no trained weights to "
             "start from. Train without it."
         )
-    given = {
-        "trunk": first.name,
-        "image_size": first.image_size,
-        "output_stride": first.output_stride,
-        "context": parent.head.context,
+    pairs = {
+        "trunk": (first.name, config.trunk),
+        "image_size": (first.image_size, config.image_size),
+        "tiles": (first.tiles, config.tiles or 1),
+        "layers": tuple(",".join(map(str, each)) for each in (first.layers, config.layer_numbers)),
+        "output_stride": (first.output_stride, config.output_stride),
+        "context": (parent.head.context, config.context),
     }
-    for name, value in given.items():
-        if value != getattr(config, name):
+    for name, (theirs, ours) in pairs.items():
+        if theirs != ours:
             raise UserError(
-                f"The model of --init_from has --{name}={value}, and this run has "
-                f"{getattr(config, name)}. Pass the same value."
+                f"The model of --init_from has --{name}={theirs}, and this run has "
+                f"{'none' if ours == '' else ours}. Pass the same value."
             )

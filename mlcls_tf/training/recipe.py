@@ -79,6 +79,9 @@ class Recipe:
     flips: bool = _optimizer(
         True, "Mirror images at random. Turn it off for classes such as left and right."
     )
+    turns: bool = _optimizer(
+        False, "Give the crops of --epochs random quarter turns: for images that have no up."
+    )
     cached_flips: bool = _optimizer(
         False, "Mirror images in --head_epochs too, at twice the time and disk for features."
     )

@@ -51,7 +51,11 @@ SPECS = {
     "dilated_vgg16": EncoderSpec("dilated_vgg16", 32, output_stride=8),
     "dinov2": EncoderSpec("dinov2", 32, settings=DINOV2),
     "dinov2_gated": EncoderSpec(
-        "dinov2", 32, settings=DINOV2 | {"registers": 2, "activation": "swiglu"}
+        "dinov2",
+        32,
+        settings=DINOV2 | {"registers": 2, "activation": "swiglu"},
+        layers=(1, 2),
+        tiles=2,
     ),
     "siglip": EncoderSpec("siglip", 32, settings=DINOV2 | {"activation": "gelu_tanh"}),
     "keras_hub": EncoderSpec("keras_hub", 32, settings=RESNET),

@@ -26,7 +26,7 @@ def test_a_target_is_the_area_average_of_the_same_crop_of_the_stored_mask(
     corners = np.sort(rng.random((5, 2, 2)), axis=1).reshape(5, 4)
     examples = one_example([PRESENT] * 3, (height, width), np.c_[[0, 2, 2, 0, 2], corners])
     crops = augmentation.snapped(
-        augmentation.random_crops(rng.random((1, 5)), 0.2, True), examples.sizes
+        augmentation.random_crops(rng.random((1, 5)), 0.2, True, True), examples.sizes
     )
     states, masks, boxed = targets.compute(examples, [0], crops, grid)
     assert boxed.tolist() == [[True, False, True]] and not masks[..., 1].any()
@@ -54,6 +54,15 @@ def test_crop_by_hand():
     image = tf.reshape(tf.range(8), [2, 4, 1])
     found = augmentation.cut_out(image, tf.constant([0.5, 0.25, 1, 1, 1]))
     assert found.numpy().ravel().tolist() == [7, 6, 5]
+    turned = augmentation.cut_out(image, tf.constant([0, 0.5, 1, 1, 2]))
+    assert turned.numpy()[..., 0].tolist() == [[3, 7], [2, 6]]
+
+
+def test_turns_give_every_view_equally_often_and_mirror_only_with_flips():
+    draws = np.tile(np.arange(0.5, 16)[:, None] / 16, 5)
+    for flips, expected in [(True, [2] * 8), (False, [4, 0] * 4)]:
+        views = augmentation.random_crops(draws, 0.5, flips, turns=True)[:, 4]
+        assert np.bincount(views.astype(int), minlength=8).tolist() == expected
 
 
 def test_one_pixel_does_not_vanish():
@@ -86,11 +95,9 @@ def test_cached_targets_match_the_boxes_and_mirror_with_the_crop(tiny_records):
     examples = Records(tiny_records).examples("train")
     row = next(row for row, boxes in enumerate(examples.boxes) if len(boxes) == 1)
     label, xmin, ymin, xmax, ymax, _ = examples.boxes[row][0]
-    load = cached.with_targets(pixels.whole_images(examples, 32), examples, 8, crops=2)
-    batch = {
-        name: each.numpy()
-        for name, each in load(tf.constant([[row, 0], [row, 1]], tf.int64)).items()
-    }
+    keys, crops = tf.constant([[row, 0], [row, 1]], tf.int64), augmentation.whole_crops([0, 1])
+    loaded = pixels.whole_images(examples, 32)(keys) | targets.load(examples, keys[:, 0], crops, 8)
+    batch = {name: each.numpy() for name, each in loaded.items()}
     assert np.flatnonzero(batch["boxed"][0]).tolist() == [label]
     np.testing.assert_allclose(
         batch["masks"][0].sum() / 64, (xmax - xmin) * (ymax - ymin), rtol=0.1

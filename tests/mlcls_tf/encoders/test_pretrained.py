@@ -18,9 +18,9 @@ DINOV2_SMALL = [
 ]
 
 
-def loaded(trunk, size):
+def loaded(trunk, size, **parts):
     try:
-        found = pretrained.find(trunk, size)
+        found = pretrained.find(trunk, size, **parts)
     except UserError as error:
         if "Cannot download" in str(error):
             pytest.skip(str(error))
@@ -83,6 +83,25 @@ def test_dinov2_with_swiglu_from_either_library(tmp_path, registers):
         assert encoder.spec.kind == "dinov2"
         assert_close(encoder(picture(32)).numpy(), expected)
 
+    middle = reference.layernorm(reference(x, output_hidden_states=True).hidden_states[1])
+    middle = middle[:, [0, *range(-16, 0)]]
+    for layers, tokens in {(1,): middle, (1, 2): torch.cat([middle, expected], 2)}.items():
+        encoder = loaded(str(tmp_path / "hub"), 32, layers=layers)
+        assert encoder.spec.settings["num_layers"] == layers[-1]
+        assert_close(encoder(picture(32)).numpy(), tokens)
+
+
+def test_tiles_give_the_tokens_of_each_part_of_the_image_alone(tiny_preset):
+    tiled, plain = loaded(str(tiny_preset), 48, tiles=3), loaded(str(tiny_preset), 16)
+    images = np.random.default_rng(0).uniform(0, 255, (2, 48, 48, 3)).astype(np.float32)
+    found, summaries = tiled(images).numpy(), []
+    for y, x in np.ndindex(3, 3):
+        alone = plain(images[:, 16 * y :, 16 * x :][:, :16, :16]).numpy()
+        cells = found[:, 1:].reshape(2, 6, 6, -1)[:, 2 * y :, 2 * x :][:, :2, :2]
+        np.testing.assert_allclose(cells.reshape(2, 4, -1), alone[:, 1:], atol=1e-4)
+        summaries.append(alone[:, 0])
+    np.testing.assert_allclose(found[:, 0], np.mean(summaries, axis=0), atol=1e-4)
+
 
 @pytest.mark.parametrize(
     "name",
@@ -142,6 +161,12 @@ def test_mistakes_are_named(tmp_path, tiny_preset):
         pretrained.find("resnet", 32)
     with pytest.raises(UserError, match="--image_size=33 is not a multiple"):
         pretrained.find(str(tiny_preset), 33)
+    with pytest.raises(UserError, match=r"patches, times --tiles=3\. Try 24"):
+        pretrained.find(str(tiny_preset), 32, tiles=3)
+    with pytest.raises(UserError, match="--layers names block 2, but this trunk has only 1"):
+        pretrained.find(str(tiny_preset), 32, layers=(1, 2))
+    with pytest.raises(UserError, match="apply to DINOv2 only"):
+        pretrained.find("light_cnn", 32, tiles=2)
     (tmp_path / "vgg.safetensors").write_text("not weights")
     with pytest.raises(UserError, match=r"vgg\.safetensors does not hold the weights"):
         pretrained.find("dilated_vgg16", 32, weights_file=str(tmp_path / "vgg.safetensors"))

@@ -24,6 +24,7 @@ IMAGES = comparison.dead_leaves(8, 32)
 CASES = {
     "dinov2": (("dinov2", True, True), OperatingPoint(top_k=2)),
     "dilated_vgg16": (("dilated_vgg16", False, False, True), OperatingPoint(threshold=0.4)),
+    "dinov2_tiled": (("dinov2_gated",), OperatingPoint()),
     "keras_hub": (("keras_hub",), OperatingPoint()),
     "keras_hub_vit": (("keras_hub_vit",), OperatingPoint()),
 }
