@@ -10,8 +10,9 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+from mlcls_tf.serving.rows import Row, Tags
 from mlcls_tf.serving.tagger import Prediction
 from tfrecords_tools.base import files, text, written
 from tfrecords_tools.base.errors import UserError
@@ -54,10 +55,13 @@ def _csv(file: TextIO, header: list[str]) -> RowWriter:
     return write
 
 
+def json_row(image: str, found: Tags) -> dict[str, Any]:
+    """A line of the JSONL table."""
+    return {"image": image, "labels": found.labels, "scores": Row.of(found).scores}
+
+
 def _jsonl(file: TextIO) -> RowWriter:
-    return lambda image, found: file.write(
-        json.dumps({"image": image, "labels": found.labels, "scores": found.scores}) + "\n"
-    )
+    return lambda image, found: file.write(json.dumps(json_row(image, found)) + "\n")
 
 
 class Heatmaps:

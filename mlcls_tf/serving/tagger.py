@@ -1,7 +1,5 @@
 """A trained model in Python: what `mlcls_tf.load` returns, and what `predict` runs."""
 
-import collections
-import concurrent.futures
 import dataclasses
 import functools
 import io
@@ -20,10 +18,13 @@ from mlcls_tf.data import preprocessing
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import SUMMARY_NAME, StoredModel
 from mlcls_tf.runtime import devices
+from mlcls_tf.serving.replicas import Replicas, map_ahead
+from mlcls_tf.serving.rows import DamagedImageError, batched
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.images import decoding, drawing
 
 Photo = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+_Prepared = tuple[Photo, np.ndarray | UserError]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,21 +79,23 @@ class Tagger:
         model_dir: The model's folder.
         classes: The names, in the order of the scores.
         thresholds: For each class, the score from which it is a label. None with `top_k`.
+        batch_size: How many images a device takes at a time. It is a power of two.
     """
 
     def __init__(self, model_dir: str | os.PathLike[str], point: OperatingPoint) -> None:
         self.model_dir = Path(model_dir).expanduser()
-        model = StoredModel.open(self.model_dir).load(point=point)
+        self._replicas = Replicas(StoredModel.open(self.model_dir), point)
+        model = self._replicas.first
         self.classes, self._decision, size = model.classes, model.decision, model.input_size
         cuts = dict(zip(self.classes, model.decision.thresholds.tolist(), strict=True))
         self.thresholds = cuts if model.decision.top_k is None else None
-        self._batch = devices.inference_batch(8, size**2)
-        self._prepare = tf.function(
-            lambda data: preprocessing.prepare(data, size), autograph=False
-        ).get_concrete_function(tf.TensorSpec([], tf.string))
-        self._model = tf.function(
-            lambda images: model(images), [tf.TensorSpec([None, size, size, 3])], autograph=False
-        )
+        # With small images, most of a batch's time is the fixed cost of a call.
+        cpu_batch = 8 if size > 64 else 64
+        self.batch_size = devices.inference_batch(cpu_batch, size**2)
+        with tf.device("CPU:0"):
+            self._preprocess = tf.function(
+                lambda files: preprocessing.preprocess(files, size), autograph=False
+            ).get_concrete_function(tf.TensorSpec([None], tf.string))
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any] | None:
@@ -115,12 +118,18 @@ class Tagger:
         """Tags images in batches, in order. One that cannot be read gives its error instead."""
         if isinstance(photos, str | bytes | os.PathLike | Image.Image):
             raise UserError("predict_many takes a list of images. For one, use predict.")
-        prepared = self._prepare_ahead(photos)
-        while batch := list(itertools.islice(prepared, self._batch)):
-            rows = self._run([each for _, each in batch if not isinstance(each, UserError)])
-            for photo, each in batch:
-                is_read = not isinstance(each, UserError)
-                yield Prediction.of(self.classes, photo, *next(rows)) if is_read else each
+        # Decoding runs on all cores, a few batches ahead of the network and no more.
+        cores, copies = os.cpu_count() or 1, len(self._replicas.models)
+        group = min(max(self.batch_size // 8, 1), 16)
+        depth = 2 * max(copies * self.batch_size // group, cores)
+        groups = map_ahead(self._prepare_group, batched(photos, group), cores, depth)
+        batches = batched(itertools.chain.from_iterable(groups), self.batch_size)
+        for results in (
+            map_ahead(self._predict_batch, batches, copies, copies)
+            if copies > 1
+            else map(self._predict_batch, batches)
+        ):
+            yield from results
 
     def embed(self, photos: Iterable[Photo]) -> np.ndarray:
         """Each image's `Prediction.embedding`, float32 [N, D]. Raises `UserError` for a bad one."""
@@ -131,38 +140,60 @@ class Tagger:
             rows.append(found.embedding)
         return np.array(rows, np.float32)
 
-    def _run(self, pixels: list[tf.Tensor]) -> Iterator[tuple[np.ndarray, ...]]:
-        """Each image's scores, labels, maps and embedding."""
-        if not pixels:
-            return iter(())
+    def prepare(self, photo: Photo) -> np.ndarray:
+        """The first half of `predict`: the network's input, float32 [S, S, 3]. It is thread-safe.
+
+        A `UserError` gives the cause, and the caller names the image.
+        """
+        return self._decode([_servable(photo)])[0]
+
+    def predict_prepared(
+        self, photos: Sequence[Photo], pixels: Sequence[np.ndarray]
+    ) -> list[Prediction]:
+        """The second half, for one batch of images and what `prepare` made of them."""
+        if not photos:
+            return []
         # XLA compiles anew for each size of batch, so the sizes are kept to powers of two.
-        padding = pixels[:1] * ((1 << (len(pixels) - 1).bit_length()) - len(pixels))
-        found = self._model(tf.stack(pixels + padding))
+        padding = [pixels[0]] * ((1 << (len(pixels) - 1).bit_length()) - len(pixels))
+        found = self._replicas(np.stack([*pixels, *padding]))
         scores = self._decision.scores(found["logits"].numpy())  # In float64, to avoid ties.
         labels = self._decision.labels(scores)
-        return zip(scores, labels, found["maps"].numpy(), found["embedding"].numpy(), strict=True)
+        parts = (photos, scores, labels, found["maps"].numpy(), found["embedding"].numpy())
+        return [Prediction.of(self.classes, *row) for row in zip(*parts, strict=False)]
 
-    def _prepare_ahead(
-        self, photos: Iterable[Photo]
-    ) -> Iterator[tuple[Photo, tf.Tensor | UserError]]:
-        """Decodes on all cores, a few batches ahead of the network and no more."""
-        cores = os.cpu_count() or 1
-        with concurrent.futures.ThreadPoolExecutor(cores) as pool:
-            waiting: collections.deque[concurrent.futures.Future] = collections.deque()
-            for photo in photos:
-                waiting.append(pool.submit(lambda each: (each, self._pixels(each)), photo))
-                if len(waiting) > 2 * max(self._batch, cores):
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
+    def _predict_batch(self, batch: list[_Prepared]) -> list[Prediction | UserError]:
+        read = [(photo, each) for photo, each in batch if not isinstance(each, UserError)]
+        found = iter(self.predict_prepared([each[0] for each in read], [each[1] for each in read]))
+        return [each if isinstance(each, UserError) else next(found) for _, each in batch]
 
-    def _pixels(self, photo: Photo) -> tf.Tensor | UserError:
-        name = os.fspath(photo) if isinstance(photo, str | os.PathLike) else "The image"
+    def _prepare_group(self, photos: list[Photo]) -> list[_Prepared]:
+        """Decodes the images in one call, which is quicker, or one by one if any of them fails."""
         try:
-            return self._prepare(tf.constant(decoding.servable(_file_bytes(photo))))
+            return list(zip(photos, self._decode(list(map(_servable, photos))), strict=True))
+        except UserError as error:
+            if len(photos) == 1:
+                (photo,) = photos
+                name = os.fspath(photo) if isinstance(photo, str | os.PathLike) else "The image"
+                return [(photo, type(error)(f"{name}: {error}"))]
+        return [self._prepare_group([photo])[0] for photo in photos]
+
+    def _decode(self, files: list[bytes]) -> np.ndarray:
+        try:
+            with tf.device("CPU:0"):
+                return self._preprocess(tf.constant(files)).numpy()
         except tf.errors.InvalidArgumentError:
-            return UserError(f"{name}: the JPEG data is truncated or corrupt")
-        except (UserError, OSError) as error:  # A Pillow image may be read only now.
-            return UserError(f"{name}: {error}")
+            raise DamagedImageError("the JPEG data is truncated or corrupt") from None
+
+
+def _servable(photo: Photo) -> bytes:
+    try:
+        data = _file_bytes(photo)
+    except OSError as error:  # A Pillow image may be read only now.
+        raise UserError(str(error)) from error
+    try:
+        return decoding.servable(data)
+    except UserError as error:
+        raise DamagedImageError(str(error)) from error
 
 
 def _file_bytes(photo: Photo) -> bytes:
@@ -183,4 +214,5 @@ def _file_bytes(photo: Photo) -> bytes:
         buffer = io.BytesIO()
         ImageOps.exif_transpose(photo).save(buffer, "TIFF")  # Holds every mode, and is quick.
         return buffer.getvalue()
-    return decoding.read_image(Path(photo).expanduser())
+    # Path.expanduser raises for a name such as ~a.jpg.
+    return decoding.read_image(Path(os.path.expanduser(photo)))  # noqa: PTH111
