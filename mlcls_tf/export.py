@@ -7,7 +7,12 @@ from mlcls_tf.jobs.config import ExportConfig, model_path
 from mlcls_tf.runtime import quiet
 from tfrecords_tools.base import cli
 
-_DEFAULT_NAMES = {"saved_model": "saved_model", "litert": "model.tflite", "onnx": "model.onnx"}
+_DEFAULT_NAMES = {
+    "saved_model": "saved_model",
+    "tf_serving": "tf_serving",
+    "litert": "model.tflite",
+    "onnx": "model.onnx",
+}
 
 
 def main(config: ExportConfig) -> None:
@@ -20,7 +25,8 @@ def main(config: ExportConfig) -> None:
 
     model = StoredModel.open(model_dir)
     size = model.encoders[0].input_size
-    if config.to == "saved_model":
+    if config.to in ("saved_model", "tf_serving"):
+        output = saved_model.next_version(output) if config.to == "tf_serving" else output
         saved_model.write(model, config, output)
         print("Input: image_bytes, string [N], JPEG or PNG files.")
     else:

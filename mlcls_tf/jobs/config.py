@@ -255,14 +255,18 @@ class PredictConfig(UseOptions):
 class ExportConfig(UseOptions):
     """Writing a model to ship."""
 
-    to: str = _start("saved_model", "The format.", choices=("saved_model", "litert", "onnx"))
+    to: str = _start(
+        "saved_model",
+        "The format. tf_serving is a SavedModel in the next numbered folder of --output.",
+        choices=("saved_model", "tf_serving", "litert", "onnx"),
+    )
     output: str | None = _start(None, "Where to write it. Default: in --model_dir.")
     quantize: bool = flag(
         False, "8-bit weights and activations, for litert and onnx: smaller, and less exact."
     )
 
     def __post_init__(self) -> None:
-        if self.quantize and self.to == "saved_model":
+        if self.quantize and self.to not in ("litert", "onnx"):
             raise UserError("--quantize needs --to=litert or --to=onnx.")
 
 

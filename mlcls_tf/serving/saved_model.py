@@ -1,6 +1,7 @@
 """The SavedModel: image files in, tags out, with TensorFlow alone."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +43,30 @@ def write(stored: StoredModel, point: OperatingPoint, folder: Path) -> None:
     def class_names() -> Outputs:
         return {"class_names": tf.constant(model.classes)}
 
+    # TensorFlow Serving's REST API can neither call `class_names`, which has no input, nor leave
+    # out the maps. Its rows and its batching need every output to have a row for each image.
+    @tf.function(input_signature=serve.input_signature, autograph=False)
+    def tags(image_bytes: tf.Tensor) -> Outputs:
+        found = serve(image_bytes)
+        names = tf.tile(tf.constant([model.classes]), [tf.size(image_bytes), 1])
+        return {"class_names": names, "scores": found["scores"], "labels": found["labels"]}
+
+    signatures = {"serving_default": serve, "class_names": class_names, "tags": tags}
     module = tf.Module()
     module.weights = [weight.value for weight in model.named_weights().values()]
     with files.replacing(folder.absolute()) as scratch:
-        tf.saved_model.save(module, scratch, {"serving_default": serve, "class_names": class_names})
+        tf.saved_model.save(module, scratch, signatures)
         files.write_text(scratch / _METADATA, graph.metadata(model, point))
+
+
+def next_version(base: Path) -> Path:
+    """The numbered folder in `base` that TensorFlow Serving would prefer to those that it has."""
+    if base.is_file() or (base / "saved_model.pb").exists():
+        raise UserError(
+            f"--output={base} is a file or a SavedModel. Give the folder for the numbered versions."
+        )
+    numbers = [int(path.name) for path in base.glob("*") if re.fullmatch("[0-9]+", path.name)]
+    return base / str(max(numbers, default=0) + 1)
 
 
 def exists(folder: Path) -> bool:

@@ -15,6 +15,7 @@ from PIL import Image, ImageCms
 import mlcls_tf
 from mlcls_tf import export
 from mlcls_tf.jobs.config import ExportConfig
+from mlcls_tf.serving import saved_model
 from mlcls_tf.serving.comparison import dead_leaves
 from tfrecords_tools.base.errors import UserError
 
@@ -223,3 +224,38 @@ def test_a_users_files_are_never_replaced(tiny_model, folder, tmp_path):
     (earlier / "notes.txt").unlink()
     export.main(ExportConfig(model_dir=str(tiny_model()), output=str(earlier), top_k=2))
     assert json.loads((earlier / "assets.extra" / "mlcls_tf.json").read_text())["top_k"] == 2
+
+
+def test_tags_meets_what_tensorflow_serving_asks_of_a_signature(folder, tagger):
+    """Like that server, this restores the graph into a session and feeds it by tensor names."""
+    files = [JPEG, encoded(with_alpha("RGB"), "PNG")]
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
+        signature = loaded.signature_def["tags"]
+        ((name, fed),) = signature.inputs.items()
+        fetches = {key: output.name for key, output in signature.outputs.items()}
+        served = session.run(fetches, {fed.name: files})
+    assert name == "image_bytes"
+    assert {key: value.shape for key, value in served.items()} == dict.fromkeys(
+        ["class_names", "scores", "labels"], (2, 5)
+    )
+    for row, found in enumerate(tagger.predict_many(files)):
+        names = np.array([name.decode() for name in served["class_names"][row]])
+        scores = dict(zip(names, served["scores"][row], strict=True))
+        assert scores == pytest.approx(found.scores, abs=1e-3)
+        assert set(names[served["labels"][row]]) == set(found.labels)
+
+
+def test_each_export_for_tensorflow_serving_is_a_new_version(tiny_model, folder, tmp_path):
+    assert saved_model.next_version(tmp_path / "new") == tmp_path / "new" / "1"
+    for name in ("9", "0010", "²", "notes"):
+        (tmp_path / name).mkdir()
+    model_dir = str(tiny_model("dinov2"))
+    export.main(ExportConfig(model_dir=model_dir, to="tf_serving", output=str(tmp_path)))
+    assert {path.name for path in tmp_path.iterdir()} == {"9", "0010", "²", "notes", "11"}
+    assert saved_model.exists(tmp_path / "11")
+    # On a CPU, that server fails a graph that asks for XLA.
+    assert b"_XlaMustCompile" not in (tmp_path / "11" / "saved_model.pb").read_bytes()
+    for mistaken in (folder, folder / "saved_model.pb"):
+        with pytest.raises(UserError, match="numbered versions"):
+            saved_model.next_version(mistaken)
