@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "mlcls_tf.train",
     "label": "mlcls_tf.label",
     "predict": "mlcls_tf.predict",
+    "serve": "mlcls_tf.serve",
     "suggest": "mlcls_tf.suggest",
     "evaluate": "mlcls_tf.evaluate",
     "compare": "mlcls_tf.compare",

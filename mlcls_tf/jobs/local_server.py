@@ -1,24 +1,22 @@
-"""A web server that only this machine's own pages and programs can use."""
+"""A web server that, unless told otherwise, only this machine's own pages and programs can use."""
 
+import errno
+import ipaddress
 import re
 import socket
 
+from mlcls_tf.runtime import extras
 from tfrecords_tools.base.errors import UserError
 
-try:
+with extras.needed("label"):
     import uvicorn
     from starlette.datastructures import Headers, MutableHeaders
     from starlette.responses import PlainTextResponse
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
-except ModuleNotFoundError as error:
-    raise UserError(
-        f"This command needs {error.name}, which is not installed. In this project's folder, "
-        'run: pip install ".[label]"'
-    ) from error
 
 _LOOPBACK = "127.0.0.1"
 # Any port is allowed, because a tunnel such as ssh -L may give the page another.
-_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_OWN_HOST = re.compile(r"(127(\.\d{1,3}){3}|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -45,7 +43,9 @@ class OwnPagesOnly:
                     headers.setdefault(name, value)
             await send(message)
 
-        refusal = PlainTextResponse("This server answers only its own page, on localhost.", 403)
+        refusal = PlainTextResponse(
+            "This server answers only on localhost, and no other site.", 403
+        )
         await (self._app if _is_own(scope) else refusal)(scope, receive, send_with_headers)
 
 
@@ -61,22 +61,33 @@ def _is_own(scope: Scope) -> bool:
     )
 
 
-def listen(port: int | None, usual: int) -> socket.socket:
-    """A socket on loopback. Without a `port`, it is at the `usual` one or else at any free one."""
+def listen(port: int | None, usual: int = 0, host: str = _LOOPBACK) -> socket.socket:
+    """A socket at `host`. Without a `port`, it is at the `usual` one or else at any free one."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((_LOOPBACK, usual if port is None else port))
-    except OSError as error:
+        listener = socket.create_server((host, usual if port is None else port), family=family)
+    except (OSError, TypeError) as error:  # The latter is for a name that cannot be encoded.
         if port is None:
-            return socket.create_server((_LOOPBACK, 0))
-        raise UserError(f"--port={port} is in use or not allowed. Give another.") from error
+            return listen(0, host=host)
+        if getattr(error, "errno", None) in (errno.EADDRINUSE, errno.EACCES):
+            raise UserError(f"--port={port} is in use or not allowed. Give another.") from error
+        raise UserError(f"Cannot listen at {host}, which is not this machine's address.") from error
+    # Connections inherit this. Without it, the end of an answer waits 40 ms for the client's ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 
 def address_of(listener: socket.socket) -> str:
-    return f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
 
-def server_of(app: ASGIApp) -> uvicorn.Server:
-    """A quiet server. Call its `run([listener])`, which ends on Ctrl+C."""
+def server_of(app: ASGIApp, grace_seconds: int = 5) -> uvicorn.Server:
+    """A quiet server. Its `run([listener])` ends on Ctrl+C, after the requests in flight."""
     return uvicorn.Server(
         uvicorn.Config(
             app,
@@ -84,6 +95,8 @@ def server_of(app: ASGIApp) -> uvicorn.Server:
             lifespan="off",
             ws="none",
             proxy_headers=False,
-            timeout_graceful_shutdown=5,
+            # Longer than a proxy's usual 60, so that it never reuses a connection as it closes.
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=grace_seconds,
         )
     )

@@ -7,7 +7,7 @@ from types import ModuleType
 
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import StoredModel
-from mlcls_tf.runtime import quiet
+from mlcls_tf.runtime import extras, quiet
 from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.serving import graph
 from mlcls_tf.serving.comparison import Reference
@@ -58,11 +58,5 @@ def write(
 def _import_format(to: str) -> ModuleType:
     """The module with `SUFFIX`, `convert`, `load` and `read_metadata`, which needs an extra."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would open a connection.
-    try:
-        with quiet.silenced():
-            return importlib.import_module(f"mlcls_tf.serving.{to}_format")
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"--to={to} needs {error.name}, which is not installed. In this project's folder, "
-            f'run: pip install ".[{to}]"'
-        ) from error
+    with extras.needed(to, by=f"--to={to}"), quiet.silenced():
+        return importlib.import_module(f"mlcls_tf.serving.{to}_format")

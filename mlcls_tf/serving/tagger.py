@@ -80,12 +80,13 @@ class Tagger:
         classes: The names, in the order of the scores.
         thresholds: For each class, the score from which it is a label. None with `top_k`.
         batch_size: How many images a device takes at a time. It is a power of two.
+        devices: How many devices take batches in turn.
     """
 
     def __init__(self, model_dir: str | os.PathLike[str], point: OperatingPoint) -> None:
         self.model_dir = Path(model_dir).expanduser()
         self._replicas = Replicas(StoredModel.open(self.model_dir), point)
-        model = self._replicas.first
+        model, self.devices = self._replicas.first, len(self._replicas.models)
         self.classes, self._decision, size = model.classes, model.decision, model.input_size
         cuts = dict(zip(self.classes, model.decision.thresholds.tolist(), strict=True))
         self.thresholds = cuts if model.decision.top_k is None else None
@@ -119,7 +120,7 @@ class Tagger:
         if isinstance(photos, str | bytes | os.PathLike | Image.Image):
             raise UserError("predict_many takes a list of images. For one, use predict.")
         # Decoding runs on all cores, a few batches ahead of the network and no more.
-        cores, copies = os.cpu_count() or 1, len(self._replicas.models)
+        cores, copies = os.cpu_count() or 1, self.devices
         group = min(max(self.batch_size // 8, 1), 16)
         depth = 2 * max(copies * self.batch_size // group, cores)
         groups = map_ahead(self._prepare_group, batched(photos, group), cores, depth)

@@ -1,0 +1,1 @@
+"""The serve command: a model behind HTTP."""

@@ -1,0 +1,18 @@
+"""Names the extra to install when an optional library is missing."""
+
+import contextlib
+from collections.abc import Iterator
+
+from tfrecords_tools.base.errors import UserError
+
+
+@contextlib.contextmanager
+def needed(extra: str, by: str = "This command") -> Iterator[None]:
+    """Turns a failed import in the block into a `UserError` that says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{by} needs {error.name}, which is not installed. In this project's folder, "
+            f'run: pip install ".[{extra}]"'
+        ) from error
