@@ -79,7 +79,8 @@ class HeldOut:
             places, held_out = places[is_fitted], history[self.stored.output]
             family = -1 - np.arange(len(held_out))
             family[places] = families[is_fitted]
-            found = cross_fitted(held_out, history["states"], history.get("chances"), family)
+            chances = history.get("chances")
+            found = cross_fitted(held_out, history["states"], chances, family, decision.groups)
             scores[is_fitted], labels[is_fitted] = (each[places] for each in found)
         return Answers(logits[:, columns], scores[:, columns], labels[:, columns])
 

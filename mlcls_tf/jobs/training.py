@@ -157,6 +157,7 @@ class Training:
         )
         self._progress.say(learnt.describe_unlabelled(plan))
         self._progress.say(learnt.describe_names(self._classes))
+        self._progress.say(learnt.describe_groups(self._classes))
         return learnt
 
     def decide(self, learnt: Learnt) -> tuple[StoredModel, Model]:

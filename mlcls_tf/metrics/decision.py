@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlcls_tf.metrics.calibration import fit_calibration, sigmoid
+from mlcls_tf.metrics.exclusive import Group, one_of_each
 from mlcls_tf.metrics.histogram import Histogram, positive_shares
 from mlcls_tf.metrics.measures import columns, top_labels
 from mlcls_tf.metrics.support import family_numbers
@@ -28,12 +29,14 @@ class Decision:
         bias: float64 [C].
         thresholds: float64 [C], on the scores.
         top_k: If set, each image gets this many labels and the thresholds are not used.
+        groups: The classes that exclude each other. An image gets one label of each at most.
     """
 
     slope: np.ndarray
     bias: np.ndarray
     thresholds: np.ndarray
     top_k: int | None = None
+    groups: tuple[Group, ...] = ()
 
     @classmethod
     def plain(cls, classes: int) -> "Decision":
@@ -67,7 +70,10 @@ class Decision:
 
     def labels(self, scores: np.ndarray) -> np.ndarray:
         """bool [..., C], from the result of `scores`."""
-        return scores >= self.thresholds if self.top_k is None else top_labels(scores, self.top_k)
+        if self.top_k is None:
+            return one_of_each(scores, scores >= self.thresholds, self.groups)
+        allowed = one_of_each(scores, np.ones(scores.shape, bool), self.groups)
+        return top_labels(np.where(allowed, scores, -1), self.top_k) & allowed
 
     def at(
         self,
@@ -94,6 +100,8 @@ class Decision:
         if len(given) > 1:
             raise UserError(f"{' and '.join(given)} each choose the labels. Give only one of them.")
         count = len(self.slope)
+        # Whoever sets a threshold wants no label below it, even if a group is then left empty.
+        groups = tuple(group._replace(is_complete=False) for group in self.groups)
         if top_k is not None:
             if not 1 <= top_k <= count:
                 raise UserError(
@@ -103,7 +111,7 @@ class Decision:
         if threshold is not None:
             if not 0 <= threshold <= 1:
                 raise UserError(f"--threshold={threshold} must be from 0 to 1, such as 0.5.")
-            return Decision(self.slope, self.bias, np.full(count, float(threshold)))
+            return Decision(self.slope, self.bias, np.full(count, float(threshold)), None, groups)
         if min_precision is None:
             return self
         if not 0 < min_precision <= 1:
@@ -119,11 +127,14 @@ class Decision:
                 f"images, and will never be predicted: {', '.join(never)}",
                 file=sys.stderr,
             )
-        return Decision(self.slope, self.bias, thresholds)
+        return Decision(self.slope, self.bias, thresholds, None, groups)
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and numbers, for `json.dumps`."""
-        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+        values = {k: np.asarray(v).tolist() for k, v in vars(self).items() if k != "groups"}
+        return values | (
+            {"groups": [each._asdict() for each in self.groups]} if self.groups else {}
+        )
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> "Decision":
@@ -131,7 +142,11 @@ class Decision:
         slope, bias, thresholds = (
             np.array(values[k], float) for k in ("slope", "bias", "thresholds")
         )
-        return cls(slope, bias, thresholds, values["top_k"])
+        groups = tuple(
+            Group(tuple(range(len(slope))[at] for at in each["columns"]), bool(each["is_complete"]))
+            for each in values.get("groups", ())
+        )
+        return cls(slope, bias, thresholds, values["top_k"], groups)
 
 
 def cross_fitted(
@@ -139,11 +154,12 @@ def cross_fitted(
     states: np.ndarray,
     chances: np.ndarray | None = None,
     families: np.ndarray | None = None,
+    groups: tuple[Group, ...] = (),
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scores, float32 [N, C], and labels, bool [N, C], each row's from a fit on other rows.
 
     `chances` [N, C] are as for `Decision.fit`. Near copies, which share a number in `families` [N],
-    are held out together.
+    are held out together. The `groups` are those of the model's decision.
     """
     scores, labels = np.empty(logits.shape, np.float32), np.empty(logits.shape, bool)
     family = family_numbers(len(logits), families)
@@ -154,7 +170,7 @@ def cross_fitted(
             logits[~held], states[~held], None if chances is None else chances[~held]
         )
         scores[held] = exact = decision.scores(logits[held])
-        labels[held] = decision.labels(exact)
+        labels[held] = one_of_each(exact, decision.labels(exact), groups)
     return scores, labels
 
 

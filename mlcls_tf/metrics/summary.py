@@ -40,7 +40,8 @@ class Verdicts:
         scores = decision.scores(logits)
         tags = decision.labels(scores)
         if about.cross_fit and (states != UNKNOWN).any():
-            return cls(scores, tags, *cross_fitted(logits, states, about.chances, about.families))
+            fair = cross_fitted(logits, states, about.chances, about.families, decision.groups)
+            return cls(scores, tags, *fair)
         return cls(scores, tags, scores, tags)
 
     def rows(self, chosen: np.ndarray) -> "Verdicts":

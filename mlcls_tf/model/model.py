@@ -12,9 +12,11 @@ from mlcls_tf.encoders.encoder import Encoder
 from mlcls_tf.heads.head import Outputs
 from mlcls_tf.heads.names import AnyHead
 from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.metrics.exclusive import Group
 
 # What every export gives. `Model.__call__` describes these, and the others that Python gets.
 EXPORTED = ("scores", "labels", "maps")
+_FAR = 1e30  # Below any log-odds, and finite for the converters.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,10 +63,11 @@ class Model:
         # Labels are decided on the log-odds, because float32 rounds high scores to ties.
         if decision.top_k is None:
             cuts = scipy.special.logit(decision.thresholds.clip(0, 1)).clip(-1e30, 1e30)
-            labels = odds >= cuts.astype(np.float32)
+            labels = _one_of_each(odds, odds >= cuts.astype(np.float32), decision.groups)
         else:
-            best = tf.math.top_k(odds, decision.top_k).indices
-            labels = tf.reduce_sum(tf.one_hot(best, odds.shape[1]), axis=1) > 0
+            allowed = _one_of_each(odds, odds > -_FAR, decision.groups)
+            best = tf.math.top_k(tf.where(allowed, odds, -_FAR), decision.top_k).indices
+            labels = (tf.reduce_sum(tf.one_hot(best, odds.shape[1]), axis=1) > 0) & allowed
         return {
             "logits": found[self.output],
             "scores": tf.sigmoid(odds),
@@ -77,3 +80,18 @@ class Model:
         """The outputs that every export gives."""
         found = self(images)
         return {name: found[name] for name in EXPORTED}
+
+
+def _one_of_each(odds: tf.Tensor, labels: tf.Tensor, groups: Sequence[Group]) -> tf.Tensor:
+    """`exclusive.one_of_each` in the graph, on log-odds and labels [N, C]."""
+    if not groups:
+        return labels
+    columns = np.arange(odds.shape[1], dtype=np.int32)
+    members = np.array([np.isin(columns, group.columns) for group in groups])
+    is_complete = members[[group.is_complete for group in groups]].any(axis=0)
+    # From here on, an array is [N, group, C].
+    given = labels[:, None] & members
+    rivals = given | (members & ~tf.reduce_any(given, axis=2, keepdims=True))
+    best = tf.argmax(tf.where(rivals, odds[:, None], -_FAR), axis=2, output_type=tf.int32)
+    wins = tf.reduce_any(best[:, :, None] == columns, axis=1)
+    return (labels | is_complete) & (wins | ~members.any(axis=0))

@@ -79,12 +79,8 @@ class Reference:
 
     def _follow_from(self, scores: np.ndarray, labels: np.ndarray) -> bool:
         """A score on the cut may fall either way, so labels cannot be compared as they stand."""
-        cuts, top_k = self.decision.thresholds, self.decision.top_k
-        if top_k is not None:
-            cuts = np.sort(scores)[:, -top_k, None]
-            if (labels.sum(axis=1) != top_k).any():
-                return False
-        return bool(((labels == (scores >= cuts)) | (np.abs(scores - cuts) < 1e-5)).all())
+        nudged = scores.astype(np.float64) + np.where(labels, 1e-5, -1e-5)
+        return np.array_equal(self.decision.labels(nudged), labels)
 
 
 def dead_leaves(count: int, size: int) -> np.ndarray:

@@ -36,6 +36,7 @@ def metadata(model: Model, point: OperatingPoint) -> str:
         "class_names": model.classes,
         "thresholds": decision.thresholds.tolist() if decision.top_k is None else None,
         "top_k": decision.top_k,
+        "exclusive": [[model.classes[at] for at in group.columns] for group in decision.groups],
         "image_size": model.input_size,
         "output": model.output,
         "operating_point": point.given(),

@@ -14,6 +14,7 @@ from mlcls_tf.encoders.features import Features
 from mlcls_tf.heads.names import NO_CEILING, AnyHead, NamedHead
 from mlcls_tf.heads.spec import HeadSpec
 from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.metrics.exclusive import Group
 from mlcls_tf.metrics.histogram import positive_shares
 from mlcls_tf.metrics.wording import counted, listed
 from mlcls_tf.model.scorer import Scorer, shippable_logits
@@ -39,6 +40,7 @@ class Learnt:
         chances: Those of the validation rows, if tags are missing there.
         trust: The weights of the blend, if labels fitted them. The head may have left the names out
             even so, as no help.
+        is_limited: bool [C] or None: the classes that the names can rule out; see `ceilings`.
         trained: The rows that the weights have trained on.
     """
 
@@ -49,8 +51,28 @@ class Learnt:
     fold_weights: list[dict[str, np.ndarray]]
     chances: np.ndarray | None
     trust: Trust | None = None
+    is_limited: np.ndarray | None = None
     trained: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def with_groups(self, groups: Sequence[Group]) -> "Learnt":
+        """The same with exclusive classes. A photo that the names rule out is given none."""
+        limited = set() if self.is_limited is None else set(np.flatnonzero(self.is_limited))
+        groups = tuple(
+            Group(columns, is_complete and not limited.issuperset(columns))
+            for columns, is_complete in groups
+        )
+        decisions = {k: dataclasses.replace(v, groups=groups) for k, v in self.decisions.items()}
+        return dataclasses.replace(self, decisions=decisions)
+
+    def describe_groups(self, classes: Sequence[str]) -> str:
+        """Which classes come out one at a time, or "" if none do."""
+        groups = [
+            listed((classes[column] for column in group.columns), 4)
+            for group in self.decisions["cnn"].groups
+        ]
+        opening = "These tags exclude each other in the labels, so a photo gets one of each line:"
+        return "\n  ".join([opening, *groups]) if groups else ""
 
     def describe_unlabelled(self, plan: Plan) -> str:
         """What became of the plan's unlabelled images, or "" if it has none."""
@@ -118,7 +140,8 @@ def finish(
     head.blend.set_weights([blend.head, blend.name, blend.bias, ceiling])
     fold_weights = fitted.fold_weights if fitted else []
     held_out = _score(head, features.by(encoders), plan, fold_weights, progress)
-    return Learnt(encoders, head, {"cnn": decision}, held_out, fold_weights, chances, trust)
+    parts = held_out, fold_weights, chances, trust
+    return Learnt(encoders, head, {"cnn": decision}, *parts, is_limited=ceiling < NO_CEILING)
 
 
 def without_labels(classes: int, head_share: float) -> Trust:

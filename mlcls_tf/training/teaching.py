@@ -14,8 +14,9 @@ from scipy.special import expit
 
 from mlcls_tf.data.splits import Plan
 from mlcls_tf.encoders.features import Features
+from mlcls_tf.metrics.exclusive import Group, find_groups
 from mlcls_tf.metrics.histogram import positive_shares
-from mlcls_tf.metrics.missing_labels import mended
+from mlcls_tf.metrics.missing_labels import has_one_tag_each, mended
 from mlcls_tf.training import blending
 from mlcls_tf.training.blending import Learnt
 from mlcls_tf.training.fit import Fitted, fit
@@ -105,7 +106,18 @@ def learn(
     kept, chances = names if keep_names else None, missing.of(plan.validation)
     taught = None if lesson.chances is None else ~np.isnan(lesson.chances).all(axis=0)
     learnt = blending.finish(features, plan, fitted, kept, chances, taught, journal.progress)
+    learnt = learnt.with_groups(_exclusive_groups(plan, missing, missing_labels, classes))
     return dataclasses.replace(learnt, trained=np.unique(lesson.train), seconds=seconds)
+
+
+def _exclusive_groups(
+    plan: Plan, missing: Missing, mode: str, classes: tuple[str, ...]
+) -> tuple[Group, ...]:
+    states = plan.examples.states[plan.train]
+    lacks_tags = True if missing or mode == "unknown" else False if mode == "absent" else None
+    if lacks_tags and has_one_tag_each(states):
+        return ()
+    return find_groups(mended(states, missing.of(plan.train)), classes, lacks_tags)
 
 
 def _mended(plan: Plan, missing: Missing) -> Plan:

@@ -127,3 +127,15 @@ def test_complete_labels_and_stated_absence_train_once(config_for, capsys, tags,
 def test_unknown_labels_contradict_a_softmax():
     with pytest.raises(UserError, match="contradicts --class_loss=softmax"):
         TrainConfig(missing_labels="unknown", class_loss="softmax")
+
+
+def test_a_tag_and_its_opposite_come_out_one_at_a_time(config_for, photos, tmp_path, capsys):
+    config = config_for(SHOWN, head_epochs=1, folds=2)
+    tags = (f"red={red}" + ";blue" * int(blue) for red, _, blue in SHOWN)
+    with (tmp_path / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("image", "labels"), *zip(photos, tags, strict=True)])
+    metrics = train(config)
+    assert "one of each line:\n  red=False, red=True\n" in capsys.readouterr().out
+    for count in ("tagged", "predicted"):
+        assert sum(metrics["per_class"][f"red={red}"][count] for red in (True, False)) == len(SHOWN)
+    assert len(mlcls_tf.load(config.model_dir, threshold=0).predict(photos[0]).labels) == 2

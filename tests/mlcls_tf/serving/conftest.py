@@ -17,7 +17,7 @@ def tiny_model(tmp_path_factory):
     """Returns the folder of a model with a given trunk. Tests share it, and must not change it."""
 
     @functools.cache
-    def make(trunk="light_cnn", annotator=False, exclusive=False, second_size=False):
+    def make(trunk="light_cnn", annotator=False, exclusive=False, second_size=False, groups=()):
         specs = (tiny_models.SPECS[trunk],)
         if second_size:
             specs = dataclasses.replace(specs[0], image_size=24).at_sizes(32, mirrored=True)
@@ -29,6 +29,7 @@ def tiny_model(tmp_path_factory):
         decision = Decision(
             np.linspace(0.8, 1.2, 5), np.linspace(1, 2, 5), np.array([0.01, 0.3, 0.5, 0.6, 0.999])
         )
+        decision = dataclasses.replace(decision, groups=groups)
         # From the surest image down, each class's precision is 1, 1/2, 2/3, 1/2.
         history = {
             output: np.repeat([[2.0], [0.0], [-2.0], [-4.0]], 5, axis=1),

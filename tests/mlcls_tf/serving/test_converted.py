@@ -12,6 +12,7 @@ from mlcls_tf import export
 from mlcls_tf.encoders import dilated_vgg16
 from mlcls_tf.jobs.config import ExportConfig, OperatingPoint
 from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.metrics.exclusive import Group
 from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.runtime.precision import Runtime
 from mlcls_tf.serving import comparison, converted
@@ -21,12 +22,13 @@ from tfrecords_tools.base.errors import UserError
 
 FORMATS = ["litert", "onnx"]
 IMAGES = comparison.dead_leaves(8, 32)
+GROUPS = (Group((0, 1), False), Group((3, 4), True))
 CASES = {
-    "dinov2": (("dinov2", True, True), OperatingPoint(top_k=2)),
+    "dinov2": (("dinov2", True, True, False, GROUPS), OperatingPoint(top_k=2)),
     "dilated_vgg16": (("dilated_vgg16", False, False, True), OperatingPoint(threshold=0.4)),
     "dinov2_tiled": (("dinov2_gated",), OperatingPoint()),
     "keras_hub": (("keras_hub",), OperatingPoint()),
-    "keras_hub_vit": (("keras_hub_vit",), OperatingPoint()),
+    "keras_hub_vit": (("keras_hub_vit", False, False, False, GROUPS), OperatingPoint()),
 }
 
 
