@@ -6,6 +6,7 @@
 """
 
 import os
+import time
 from typing import TYPE_CHECKING, Any
 
 from mlcls_tf.runtime import backend
@@ -42,9 +43,10 @@ def fit(source: Any = None, **flags: Any) -> "Tagger":
     """
     from mlcls_tf.jobs.keywords import train_config
 
-    config = train_config(source, flags)
+    began = time.monotonic()
+    config, named = train_config(source, flags)
     backend.require_tensorflow()
     from mlcls_tf.jobs.training import train
 
-    train(config)
+    train(config, named=named, began=began)
     return load(str(config.model_dir))

@@ -9,6 +9,7 @@ Run the same command again to resume.
 import dataclasses
 import os
 import sys
+import time
 
 from mlcls_tf.jobs import flagfiles
 from mlcls_tf.jobs.config import TrainConfig, model_path
@@ -17,6 +18,8 @@ from tfrecords_tools.base import cli, files
 
 
 def main(config: TrainConfig) -> None:
+    began = time.monotonic()
+    named = cli.named(TrainConfig, flagfiles.locate(sys.argv[1:])) if config.time_limit else ()
     sources = config.source, config.records_dir, config.format
     model_dir = config.model_dir or flagfiles.default_model_dir(sys.argv, *sources)
     config = dataclasses.replace(config, model_dir=model_dir)
@@ -27,7 +30,7 @@ def main(config: TrainConfig) -> None:
     quiet.import_tensorflow()
     from mlcls_tf.jobs.training import train
 
-    train(config)
+    train(config, named=named, began=began)
 
 
 def run() -> None:

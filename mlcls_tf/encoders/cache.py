@@ -79,6 +79,10 @@ class FeatureCache:
         self.computed += len(missing)
         self._checked.update(wanted)
 
+    def count_missing(self, rows: np.ndarray) -> int:
+        """How many of the rows have no file."""
+        return sum(not self._path(row, 0).exists() for row in rows)
+
     def read(self, keys: np.ndarray) -> np.ndarray:
         """The features of `keys` [N, 2], in float16. Call `fill` first."""
         batch = np.empty((len(keys), *self._encoder.shape), "<f2")

@@ -60,13 +60,14 @@ class Trunk:
 
 
 NAMES_MODEL = "google/siglip2-base-patch16-224"  # It reads the class names.
+WIDER_MODEL = "facebook/dinov2-base"  # A search may try it in place of the default.
 
 TRUNKS = {
     "dinov2": Trunk(
         "dinov2",
         revisions={
             "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-            "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+            WIDER_MODEL: "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
             "facebook/dinov2-large": "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
         },
         model_types=("dinov2", "dinov2_with_registers"),

@@ -27,6 +27,7 @@ _RANGES = {
     "image_size": (16, 2048),
     "tiles": (1, 8),
     "folds": (0, 100),
+    "time_limit": (1, 10**7),
     "checkpoint_seconds": (0, 10**6),
 }
 
@@ -57,6 +58,12 @@ class _TrainInputs(RunOptions):
 
     overwrite: bool = _start(
         False, "Train again after the data or flags changed. The last model is kept in previous/."
+    )
+
+    time_limit: float | None = _start(
+        None,
+        "Look for the best model that this machine can convert, train, export and score in so many "
+        "seconds. Flags that you give are kept.",
     )
 
     names: bool | None = _labels(

@@ -106,6 +106,9 @@ class Evaluator:
             subject = f"the {kind} images of {self.records.source}"
             note, chances = stored.validation.note, stored.history.get("chances")
             about = About(subject, "validation", True, note, scores.get("leaked"), chances=chances)
+            if (judged := scores.get("judged")) is not None:
+                subject += f", less {judged.sum():,} by which the search chose the model"
+                about = dataclasses.replace(about, subject=subject, judged=judged)
             features = self._features(examples)
             maps = self._held_out_maps(features)
         else:
@@ -167,16 +170,17 @@ class Evaluator:
         stored, heads = self.stored, self.stored.fold_heads()
         if not heads and stored.fitted & stored.seen.digests:
             return None  # An earlier release did not keep its folds' heads.
-        # The pictures are few, and the other workers cannot help to cache their features.
-        features = features.by(features.encoders, cached=False)
+        # The pictures are few, and other workers cannot help to cache their features.
+        features = features.by(features.encoders, cached=self.cluster.workers == 1)
         if not heads:
-            return Scorer(self.model.head, features).maps
+            return functools.partial(_extracted, features, Scorer(self.model.head, features).maps)
         head = build_head(stored.head, self.model.encoders)
         # A fold has its own trained head, and shares the rest.
         heads = [weights.values_of(self.model.head.named_weights()) | each for each in heads]
-        return functools.partial(
+        maps = functools.partial(
             _maps_by_fold, head, Scorer(head, features), heads, stored.history["fold"]
         )
+        return functools.partial(_extracted, features, maps)
 
     def _about(self, examples: Examples, split: str, classes_note: str, by_group: bool) -> About:
         """Says what is scored, and whether the model has met those images before.
@@ -203,6 +207,13 @@ class Evaluator:
             ).strip(),
             shared,
         )
+
+
+def _extracted(
+    features: Features, maps: Callable[[list[int]], np.ndarray], rows: list[int]
+) -> np.ndarray:
+    features.extract(np.array(rows))
+    return maps(rows)
 
 
 def _maps_by_fold(

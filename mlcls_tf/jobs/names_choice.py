@@ -68,7 +68,7 @@ class NamesChoice:
         if not (needed or self._earlier):
             if not ready.given.allows_names:
                 return False
-            reason = "Tags are missing" if tags_are_missing else self._reason()
+            reason = "Tags are missing" if tags_are_missing else reason_for_names(ready)
             if not reason:
                 return None
             say(f"{reason}, so the class names will help. --nonames turns that off.")
@@ -85,12 +85,20 @@ class NamesChoice:
             return False
         return True
 
-    def _reason(self) -> str:
-        """Why the labels need help, or "" if they seem not to."""
-        plan = self._ready.taught_plan
-        states = plan.examples.states[plan.train]
-        if len(states) < _FEW_IMAGES or np.median((states == PRESENT).sum(0)) < _FEW_POSITIVES:
-            return "The labels are few"
-        if self._ready.config.unlabelled or len(plan.unlabelled) > len(states):
-            return "There are unlabelled photos"
-        return "Tags may be missing" if needs_names(states) else ""
+
+def reason_for_names(ready: Prepared) -> str:
+    """Why the labels need help, or "" if they seem not to."""
+    plan = ready.taught_plan
+    states = plan.examples.states[plan.train]
+    if len(states) < _FEW_IMAGES or np.median((states == PRESENT).sum(0)) < _FEW_POSITIVES:
+        return "The labels are few"
+    if ready.config.unlabelled or len(plan.unlabelled) > len(states):
+        return "There are unlabelled photos"
+    return "Tags may be missing" if needs_names(states) else ""
+
+
+def missing_labels_mode(ready: Prepared, predates_names: bool = False) -> str:
+    """--missing_labels, with `absent` for `auto` where there is nothing to look for."""
+    config = ready.config
+    is_settled = ready.records.explicit_absence or config.class_loss == "softmax" or predates_names
+    return "absent" if config.missing_labels == "auto" and is_settled else config.missing_labels

@@ -82,7 +82,8 @@ def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Clus
             )
             parent_model, digest = None, weights.digest_of(found.trunk) if found.trunk else ""
             first = pretrained.first_encoder(found, runtime, config.seed)
-    if not config.epochs:
+    # A transformer computes the same either way, so tuning shares a frozen run's features.
+    if not config.epochs or (config.head_epochs and config.facts.gives_tokens):
         first.round_kernels()
     first.freeze_blocks(config.frozen_blocks)
     encoders = list(map(first.like, first.spec.at_sizes(config.second_size, config.flips)))

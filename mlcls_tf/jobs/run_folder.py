@@ -21,11 +21,19 @@ from tfrecords_tools.base.cli import path_of
 from tfrecords_tools.base.errors import UserError
 
 # Flags that may differ between workers: places, and what the chief alone acts on.
-_LOCAL = {field.name for field in dataclasses.fields(RunOptions)} | {"overwrite", "profile"}
+LOCAL_FLAGS = {field.name for field in dataclasses.fields(RunOptions)} | {"overwrite", "profile"}
 # Flags that no checkpoint depends on, or whose effect is compared instead, as the data's is.
-_FREE = _LOCAL | {"eval_split", "folds", "fusion", "precision", "checkpoint_seconds", "second_size"}
+_FREE = LOCAL_FLAGS | {
+    "eval_split",
+    "folds",
+    "fusion",
+    "precision",
+    "checkpoint_seconds",
+    "second_size",
+}
 # These change a second head at most, whose checkpoints know what it was taught.
 _FREE |= {"names", "missing_labels"}
+_FREE |= {"time_limit"}  # It only chooses other flags.
 _PATHS = ("trunk", "vgg_weights", "init_from", "unlabelled")
 _MAY_GROW = ("head_epochs", "epochs", "annotator_epochs")
 _SPLITS_NAME, _PREVIOUS_MARK = "splits.csv", ".previous"
@@ -38,7 +46,9 @@ _WRITTEN_FOLDERS = ("checkpoints", "logs", "eval", "previous")
 
 def flags_digest(config: TrainConfig) -> str:
     """Of the flags on which all the workers of a run must agree."""
-    shared = {name: value for name, value in vars(config).items() if name not in {*_LOCAL, *_PATHS}}
+    shared = {
+        name: value for name, value in vars(config).items() if name not in {*LOCAL_FLAGS, *_PATHS}
+    }
     return hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).hexdigest()
 
 
@@ -54,6 +64,7 @@ class RunFolder:
         self.previous = path / "previous"
         self.splits, self.summary = path / _SPLITS_NAME, path / model_folder.SUMMARY_NAME
         self.identity_file = path / model_folder.RUN_NAME
+        self.search = path / ".search.json"  # A search precedes the claim on the folder.
         self._has_begun = False
 
     def check_is_ours(self, config: TrainConfig) -> None:

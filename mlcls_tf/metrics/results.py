@@ -49,7 +49,12 @@ def write_results(
             maps to show.
     """
     verdicts = Verdicts.of(scored.logits[output], scored.states, decisions[output], about)
-    summary = summarise(scored, decisions, output, verdicts, about)
+    if about.judged is None:
+        summary = summarise(scored, decisions, output, verdicts, about)
+    else:
+        fair = ~about.judged
+        parts = scored.rows(fair), decisions, output, verdicts.rows(fair), about.rows(fair)
+        summary = summarise(*parts)
     _write_scores(folder / "scores.csv", scored, verdicts.scores)
     doubts = None
     if summary["labelled"] and about.role != "test":

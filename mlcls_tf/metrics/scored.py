@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -33,6 +34,12 @@ class Scored:
     rnn_scores: np.ndarray | None
     peaks: np.ndarray
 
+    def rows(self, chosen: np.ndarray) -> "Scored":
+        """The same for the `chosen` images, bool [N]."""
+        lists: dict = {k: list(compress(getattr(self, k), chosen)) for k in ("ids", "boxes")}
+        logits = {name: each[chosen] for name, each in self.logits.items()}
+        return dataclasses.replace(self, logits=logits, **lists, **_arrays_of(self, chosen))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class About:
@@ -52,6 +59,8 @@ class About:
         chances: float [N, C], the chance that each class is truly present, where tags are known
             to be missing; NaN where the label stands. It ranks the doubts, and cross-fitting
             fits on it.
+        judged: bool [N], the images by which a search chose the model. They would flatter it, so
+            the figures leave them out.
     """
 
     subject: str
@@ -62,3 +71,12 @@ class About:
     families: np.ndarray | None = None
     caveat: str = ""
     chances: np.ndarray | None = None
+    judged: np.ndarray | None = None
+
+    def rows(self, chosen: np.ndarray) -> "About":
+        """The same for the `chosen` images, bool [N]."""
+        return dataclasses.replace(self, **_arrays_of(self, chosen))
+
+
+def _arrays_of(whole: Scored | About, chosen: np.ndarray) -> dict:
+    return {k: each[chosen] for k, each in vars(whole).items() if isinstance(each, np.ndarray)}

@@ -181,7 +181,8 @@ class StoredModel:
     @functools.cached_property
     def history(self) -> dict[str, np.ndarray]:
         """The validation `rows`, with their `states`, held-out scores and `fitted` digests, and
-        their `chances` if tags are missing; the arrays of `Seen`; and those of `fold_arrays`."""
+        their `chances` if tags are missing and which of them `judged` a search; the arrays of
+        `Seen`; and those of `fold_arrays`."""
         return arrays.load(self.model_dir / NAME / _HISTORY)
 
     @property

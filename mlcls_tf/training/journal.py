@@ -23,6 +23,7 @@ class Journal:
         checkpoint_seconds: The time between checkpoints.
         profile: Whether to trace a few steps of each stage.
         prefix: Goes before the name of each stage, to keep several fits of one run apart.
+        watches: Whether to score validation images for the logs during a stage.
     """
 
     checkpoints: Path | None = None
@@ -32,6 +33,7 @@ class Journal:
     checkpoint_seconds: float = 60.0
     profile: bool = False
     prefix: str = ""
+    watches: bool = True
 
     @contextlib.contextmanager
     def stage(self, name: str, lineage: str) -> Iterator[tuple[Checkpoints | None, Log]]:

@@ -142,7 +142,7 @@ class Stages:
             # A stage starts afresh if its images change, or an earlier stage has gone on.
             with journal.stage(name, lineage.hexdigest()[:8]) as (checkpoints, log):
                 watch = None
-                if scorer and journal.checkpoints and fold in (None, 1):
+                if scorer and journal.checkpoints and journal.watches and fold in (None, 1):
                     shown = (self._plan, held_out, fold is None, journal.classes)
                     watch = functools.partial(monitor, scorer, *shown, log, epochs)
                 schedule = Schedule(rows, epochs, recipe.batch_size, recipe.seed)

@@ -7,6 +7,7 @@ on that lesson. The model is the last head, blended with the names if they may s
 
 import dataclasses
 import math
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -45,6 +46,7 @@ def learn(
     journal: Journal | None = None,
     warm_start: WarmStart | None = None,
     deadline: float | None = None,
+    mend_by: float | None = None,
 ) -> Learnt:
     """Trains and calibrates a model. The arguments that `fit` has too mean the same.
 
@@ -53,6 +55,8 @@ def learn(
             asked first with False and, if it declined and tags then prove to be missing, with True.
         keep_names: Whether the model may hold the names. Otherwise they only teach.
         missing_labels: The value of --missing_labels.
+        mend_by: A time of `time.monotonic`. If the first heads show only after it that tags are
+            missing, this raises `TimeoutError`.
     """
     journal, states = journal or Journal(), plan.examples.states
     # The progress line counts on the training while the names are read, or it would run backwards.
@@ -85,6 +89,8 @@ def learn(
     fitted = train(plan, "") if is_first_needed else None
     missing.judge(fitted, names)
     if not tunes_trunk:
+        if missing and mend_by and time.monotonic() > mend_by:
+            raise TimeoutError("There is no time to correct for the missing tags.")
         if missing and not names and (names := get_names(True)):
             missing.judge(fitted, names)
         check_if_suspected()

@@ -18,6 +18,7 @@ LAYERS = [
     "metrics",
     "model",
     "training",
+    "search",
     "active",
     "serving",
     "jobs",

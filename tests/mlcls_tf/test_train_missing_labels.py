@@ -12,6 +12,7 @@ import mlcls_tf
 from mlcls_tf.jobs.config import EvaluateConfig, TrainConfig
 from mlcls_tf.jobs.evaluation import evaluate
 from mlcls_tf.jobs.training import train
+from mlcls_tf.search.costs import Timing
 from tfrecords_tools.base.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_monitor")
@@ -139,3 +140,12 @@ def test_a_tag_and_its_opposite_come_out_one_at_a_time(config_for, photos, tmp_p
     for count in ("tagged", "predicted"):
         assert sum(metrics["per_class"][f"red={red}"][count] for red in (True, False)) == len(SHOWN)
     assert len(mlcls_tf.load(config.model_dir, threshold=0).predict(photos[0]).labels) == 2
+
+
+def test_missing_tags_that_show_too_late_for_a_limit_are_left(config_for, monkeypatch, capsys):
+    monkeypatch.setattr("mlcls_tf.search.moves.MOVES", ())
+    monkeypatch.setattr("mlcls_tf.jobs.bench.Bench.probe", lambda *_: Timing(features=1e-3))
+    monkeypatch.setattr("mlcls_tf.search.costs.mending_seconds", lambda *_: 10**7)
+    train(config := config_for(FORGETFUL, time_limit=10**6))
+    assert "no time left to correct" in capsys.readouterr().out
+    assert "--missing_labels=absent\n" in Path(config.model_dir, "resolved.flags").read_text()

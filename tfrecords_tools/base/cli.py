@@ -60,6 +60,13 @@ def parse(options_type: type[Options], argv: Sequence[str]) -> tuple[Options, li
     return options_type(**values.flag_values_dict()), arguments
 
 
+def named(options_type: Any, argv: Sequence[str]) -> set[str]:
+    """The flags that an `argv` which `parse` accepts gives, even at their default values."""
+    values = _define(options_type)
+    values(["", *argv])
+    return {name for name in values if values[name].present}
+
+
 def as_argv(options_type: Any, keywords: Mapping[str, object]) -> list[str]:
     """The command line that Python keyword arguments stand for, to pass to `parse`.
 

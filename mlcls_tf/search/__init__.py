@@ -1,0 +1,1 @@
+"""For `train --time_limit`: what may be tried, what it costs, and the order of the trials."""
