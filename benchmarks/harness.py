@@ -24,14 +24,12 @@ class Cost(NamedTuple):
     output: str
 
 
-def measure(module: str, *arguments: object, **flags: object) -> Cost:
+def measure(module: str, *arguments: object, python: str = sys.executable, **flags: object) -> Cost:
     """Runs `python -m module`."""
     words = [f"--{name}={value}" for name, value in flags.items()] + list(map(str, arguments))
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", module, *words], stdout=output, stderr=errors
-        )
+        process = subprocess.Popen([python, "-m", module, *words], stdout=output, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         output.seek(0)
