@@ -144,10 +144,12 @@ def _remove_abandoned(target: Path) -> None:
     """Removes the scratch files of `target` whose processes have ended."""
     remove(_scratch(target))  # In a container, every run may have the same process id.
     pattern = re.compile(rf"{re.escape(PARTIAL)}(\d{{1,9}})-{re.escape(target.name)}")
-    for path in target.parent.glob(f"{PARTIAL}*"):
-        if (match := pattern.fullmatch(path.name)) and not psutil.pid_exists(int(match[1])):
-            with contextlib.suppress(OSError):  # It may be another user's.
-                remove(path)
+    # Path.glob would hold every name of the folder in memory.
+    with contextlib.suppress(PermissionError), os.scandir(target.parent) as entries:
+        for entry in entries:
+            if (match := pattern.fullmatch(entry.name)) and not psutil.pid_exists(int(match[1])):
+                with contextlib.suppress(OSError):  # It may be another user's.
+                    remove(Path(entry))
 
 
 def _scratch(target: Path) -> Path:

@@ -1,7 +1,7 @@
 """Finding a source's files, and naming its splits."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 IMAGE_SUFFIXES = frozenset(
@@ -29,34 +29,35 @@ def walk(folder: Path, on_error: Callable[[OSError], object] | None = None) -> l
         on_error: Told of each folder that cannot be listed, which is then skipped. Without it,
             the error is raised.
     """
-    return _walk(folder, frozenset(), on_error)
+    return sorted(scan(folder, on_error), key=lambda path: path.parts)
 
 
-def _walk(
+def scan(folder: Path, on_error: Callable[[OSError], object] | None = None) -> Iterator[Path]:
+    """The files of `walk` in any order, without holding them in memory."""
+    return _scan(folder, frozenset(), on_error)
+
+
+def _scan(
     folder: Path, ancestors: frozenset[Path], on_error: Callable[[OSError], object] | None
-) -> list[Path]:
+) -> Iterator[Path]:
     real = folder.resolve()
     if real in ancestors:
-        return []
+        return
     try:
-        with os.scandir(folder) as scan:
-            entries = sorted(scan, key=lambda entry: entry.name)
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+                    continue
+                path = folder / entry.name
+                # Unlike Path.is_dir, os.path.isdir does not raise for a link that is forbidden.
+                if os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+                    yield from _scan(path, ancestors | {real}, on_error)
+                else:
+                    yield path
     except OSError as error:
         if on_error is None:
             raise
         on_error(error)
-        return []
-    files = []
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
-            continue
-        path = folder / entry.name
-        # Unlike Path.is_dir, os.path.isdir does not raise for a link into a forbidden folder.
-        if os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
-            files += _walk(path, ancestors | {real}, on_error)
-        else:
-            files.append(path)
-    return files
 
 
 def is_image(path: Path) -> bool:
