@@ -245,20 +245,6 @@ class UseOptions(OperatingPoint):
 
 
 @dataclasses.dataclass(frozen=True)
-class PredictConfig(UseOptions):
-    """Tagging images."""
-
-    output: str | None = _start(None, "A .csv or .jsonl file. Default: CSV on standard output.")
-    to: str | None = _start(
-        None,
-        "Write for another tool: Label Studio's tasks (--output is then a .json file), CVAT's "
-        "annotations (an .xml file), or an XMP sidecar beside each photo.",
-        choices=("labelstudio", "cvat", "xmp"),
-    )
-    heatmaps: str | None = _start(None, "A folder for an overlay of each predicted label.")
-
-
-@dataclasses.dataclass(frozen=True)
 class ExportConfig(UseOptions):
     """Writing a model to ship."""
 

@@ -13,7 +13,8 @@ import tensorflow as tf
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import StoredModel
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Replicas:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from lxml import etree
 
-from mlcls_tf.serving.tools.job import Job, Tags, Writer
+from mlcls_tf.serving.rows import Tags
+from mlcls_tf.serving.tools.job import Job, Writer
 from tfrecords_tools.base import written
 from tfrecords_tools.images import decoding
 from tfrecords_tools.sources.xml_files import Element

@@ -2,24 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Protocol
 
+from mlcls_tf.serving.rows import Tags
 from tfrecords_tools.base import text, written
 from tfrecords_tools.base.errors import UserError
-
-
-class Tags(Protocol):
-    """The part of a `Prediction` that other tools get."""
-
-    @property
-    def labels(self) -> list[str]: ...
-
-    @property
-    def scores(self) -> dict[str, float]: ...
-
 
 Writer = Callable[[Path, Tags], None]
 
@@ -29,7 +19,7 @@ class Job:
     """One run of `predict --to`.
 
     Attributes:
-        photos: All that will be tagged.
+        photos: All that will be tagged. They are gone through once, and not held in memory.
         classes: The model's.
         model: A name for the model.
         paths: The file of predictions and the file of the tool's settings, if the format has them.
@@ -37,7 +27,7 @@ class Job:
         say: Takes what the user needs to know at the end.
     """
 
-    photos: Sequence[Path]
+    photos: Iterable[Path]
     classes: Sequence[str]
     model: str
     paths: Sequence[Path]
@@ -47,11 +37,14 @@ class Job:
     @functools.cached_property
     def folder(self) -> Path:
         """The deepest folder that holds all the photos. Links are not followed."""
-        return Path(os.path.commonpath(list(self._folders.values())))
+        parents = itertools.groupby(photo.parent for photo in self.photos)
+        folders = (_absolute(parent) for parent, _ in parents)
+        first = next(folders, Path.cwd())  # A shard may have no photos.
+        return functools.reduce(lambda *pair: Path(os.path.commonpath(pair)), folders, first)
 
     def name_of(self, photo: Path) -> str:
         """The photo's path below `folder`."""
-        below = self._folders[photo.parent].parts[len(self.folder.parts) :]
+        below = _absolute(photo.parent).parts[len(self.folder.parts) :]
         name = "/".join((*below, photo.name))
         if text.printable_path(name) != name or any(each < " " for each in name):
             raise UserError(f"{str(photo)!a}: other tools cannot take this name. Rename it.")
@@ -62,7 +55,6 @@ class Job:
         with written.replacing(self.paths[1], overwrite=self.overwrite) as scratch:
             scratch.write_text(content, encoding="utf-8")
 
-    @functools.cached_property
-    def _folders(self) -> dict[Path, Path]:
-        parents = {photo.parent for photo in self.photos}
-        return {each: Path(os.path.normpath(each.absolute())) for each in parents}
+
+def _absolute(folder: Path) -> Path:
+    return Path(os.path.abspath(folder))  # noqa: PTH100

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from lxml import etree
 
-from mlcls_tf.serving.tools.job import Job, Tags, Writer
+from mlcls_tf.serving.rows import Tags
+from mlcls_tf.serving.tools.job import Job, Writer
 from tfrecords_tools.base import written
 
 _IMAGE, _CONTROL = "image", "tags"

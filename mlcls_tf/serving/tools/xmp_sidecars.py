@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,9 @@ from pathlib import Path
 
 from lxml import etree
 
-from mlcls_tf.serving.tools.job import Job, Tags, Writer
+from mlcls_tf.serving.disk_index import DiskIndex
+from mlcls_tf.serving.rows import Tags
+from mlcls_tf.serving.tools.job import Job, Writer
 from tfrecords_tools.base import files, limits
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import keywords, listing, xmp
@@ -30,13 +31,13 @@ _EMPTY = f"""<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
 @contextlib.contextmanager
 def writer(job: Job) -> Iterator[Writer]:
     """Each photo's sidecar is written at once. One that cannot be raises a `UserError`."""
-    by_stem = functools.lru_cache(64)(_files_by_stem)
+    listed = DiskIndex()
     counts: collections.Counter[bool] = collections.Counter()
 
     def write(photo: Path, found: Tags) -> None:
         target = photo
         try:
-            target, start = _sidecar(photo, by_stem(photo.parent))
+            target, start = _sidecar(photo, listed)
             counts[_update(photo, target, start, found.labels)] += 1
         except OSError as error:
             raise UserError(f"{target}: {error.strerror}.") from error
@@ -132,16 +133,16 @@ def _embedded(photo: Path) -> Packet:
     return packet
 
 
-def _sidecar(photo: Path, by_stem: dict[str, list[Path]]) -> tuple[Path, Path | None]:
+def _sidecar(photo: Path, listed: DiskIndex) -> tuple[Path, Path | None]:
     """The file to write, and the existing one to start from.
 
     `a.jpg.xmp` is the name that digiKam and Immich look for first. Lightroom reads only `a.xmp`,
     and only for a raw file. That name is not written if it would stand for two of our photos.
     """
-    namesakes = by_stem.get(folded(photo.stem), [])
+    namesakes = _with_stem(photo.parent, photo.stem, listed)
     own, shared = (
         [path for path in paths if path.suffix.lower() == ".xmp"]
-        for paths in (by_stem.get(folded(photo.name), []), namesakes)
+        for paths in (_with_stem(photo.parent, photo.name, listed), namesakes)
     )
     long_name = photo.with_name(f"{photo.name}.xmp")
     photos = [path for path in namesakes if listing.is_image(path)]
@@ -157,8 +158,10 @@ def _sidecar(photo: Path, by_stem: dict[str, list[Path]]) -> tuple[Path, Path | 
     return photo.with_suffix(".xmp") if has_raw else long_name, None
 
 
-def _files_by_stem(folder: Path) -> dict[str, list[Path]]:
-    found = collections.defaultdict(list)
-    for path in folder.iterdir():
-        found[folded(path.stem)].append(path)
-    return found
+def _with_stem(folder: Path, stem: str, listed: DiskIndex) -> list[Path]:
+    """The folder's files of that stem, in any case. `listed` spares listing a folder twice."""
+    if not listed[str(folder)]:
+        with os.scandir(folder) as entries:
+            listed.add((f"{folder}\0{folded(Path(each.name).stem)}", each.name) for each in entries)
+        listed.add([(str(folder), "listed")])
+    return [folder / name for name in listed[f"{folder}\0{folded(stem)}"]]

@@ -2,13 +2,22 @@
 
 import dataclasses
 import functools
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from mlcls_tf import predict
+from mlcls_tf.jobs.predict_config import PredictConfig
 from mlcls_tf.metrics.decision import Decision
+from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import StoredModel, Validation
+from mlcls_tf.serving import tagger as tagger_module
+from mlcls_tf.serving.tagger import Tagger
 from tests.mlcls_tf import tiny_models
+from tests.mlcls_tf.serving.photos import NAMES, PIXELS
+from tfrecords_tools.base import cli
 from tfrecords_tools.records.states import ABSENT, PRESENT
 
 
@@ -42,3 +51,22 @@ def tiny_model(tmp_path_factory):
         return folder
 
     return make
+
+
+@pytest.fixture(scope="session")
+def tagger_at(tiny_model):
+    return functools.cache(lambda *point: Tagger(tiny_model(), OperatingPoint(*point)))
+
+
+@pytest.fixture
+def run(tiny_model, tagger_at, tmp_path, monkeypatch):
+    """Runs `predict` in a folder of photos. The model is built once for each operating point."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        tagger_module, "Tagger", lambda _, at: tagger_at(at.threshold, at.top_k, at.min_precision)
+    )
+    for name, pixels in zip(NAMES, PIXELS, strict=True):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(name)
+    model = f"--model_dir={tiny_model()}"
+    return lambda *argv: predict.main(*cli.parse(PredictConfig, [model, *argv]))

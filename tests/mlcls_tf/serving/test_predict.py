@@ -1,5 +1,4 @@
 import csv
-import functools
 import io
 import json
 import os
@@ -14,26 +13,12 @@ import pytest
 from PIL import Image
 
 import mlcls_tf
-from mlcls_tf import predict
-from mlcls_tf.jobs.config import OperatingPoint, PredictConfig
 from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.runtime import arrays
-from mlcls_tf.serving import tagger as tagger_module
-from mlcls_tf.serving.comparison import dead_leaves
-from mlcls_tf.serving.tagger import Tagger
-from tfrecords_tools.base import cli
+from tests.mlcls_tf.serving.photos import CLASSES, NAMES, PIXELS, lines
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources.keywords import keywords_of
 from tfrecords_tools.sources.xml_files import read_xml
-
-CLASSES = ["<b>", "=1+1", "a/b", "image", "café"]
-PIXELS = dead_leaves(3, 32)
-NAMES = ["photos/a/x.png", "photos/b/x.png", "photos/z.PNG"]
-
-
-@pytest.fixture(scope="module")
-def tagger_at(tiny_model):
-    return functools.cache(lambda *point: Tagger(tiny_model(), OperatingPoint(*point)))
 
 
 @pytest.fixture(scope="module")
@@ -42,24 +27,6 @@ def scores(tiny_model):
     logits = StoredModel.open(tiny_model()).load()(np.float32(PIXELS))
     calibrated = logits["logits"].numpy() * np.linspace(0.8, 1.2, 5) + np.linspace(1, 2, 5)
     return 1 / (1 + np.exp(-calibrated))
-
-
-@pytest.fixture
-def run(tiny_model, tagger_at, tmp_path, monkeypatch):
-    """Runs `predict` in a folder of photos. The model is built once for each operating point."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        tagger_module, "Tagger", lambda _, at: tagger_at(at.threshold, at.top_k, at.min_precision)
-    )
-    for name, pixels in zip(NAMES, PIXELS, strict=True):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(name)
-    model = f"--model_dir={tiny_model()}"
-    return lambda *argv: predict.main(*cli.parse(PredictConfig, [model, *argv]))
-
-
-def lines(path):
-    return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
 def test_csv_in_a_file_and_on_standard_output(run, scores, capsys):

@@ -11,7 +11,7 @@ from PIL import Image
 
 from mlcls_tf import predict, serve
 from mlcls_tf.jobs import local_server
-from mlcls_tf.jobs.config import PredictConfig
+from mlcls_tf.jobs.predict_config import PredictConfig
 from mlcls_tf.jobs.server.options import ServeOptions
 from mlcls_tf.serving.comparison import dead_leaves
 from tests.mlcls_tf.jobs.server.support import Client, form
