@@ -95,11 +95,39 @@ class Bench:
             download(flags["trunk"].removeprefix(table.HUB_PREFIX), "config.json", seconds)
 
     def probe(self, flags: Flags) -> Timing:
-        plan, shape, features = (
-            self._ready.taught_plan,
-            self._shape(flags),
-            self._features_of(flags),
-        )
+        shape, timed = self._shape(flags), flags
+        if shape.tiles > 1 and not self._ready.parent:  # One tile tells as much, and sooner.
+            timed = flags | {"image_size": shape["image_size"] // shape.tiles, "tiles": 1}
+        timing = self._time_few_steps(timed)
+        timing = timing if timed is flags else timing.scaled(self._shape(timed), shape)
+        return self._with_cache(self._features_of(flags), shape, timing)
+
+    def trial(
+        self, flags: Flags, foreseen: Timing, images: int, seconds: float, with_names: bool
+    ) -> tuple[Timing, list[float]]:
+        watch, plan, timing = Stopwatch(seconds), self.samples.plan(images), foreseen
+        deadline, rows, shape = time.monotonic() + seconds, plan.validation, self._shape(flags)
+        key = repr([flags | {"names": None}, images])
+        try:
+            features = self._features_of(flags)
+            if key not in self._held_out:
+                recipe = self._recipe(flags, len(plan.train))
+                fitted = fit(features, plan, recipe, journal=Journal(progress=watch))
+                self._held_out[key] = fitted.held_out["cnn"]
+                timing = dataclasses.replace(timing, **watch.speeds)
+            logits = self._held_out[key]
+            if with_names and flags["names"] and self.config(flags).keeps_names:
+                if self._names is None:
+                    watch = Stopwatch(deadline - time.monotonic())
+                    self._names, timing = self._read_names(features, rows, timing, watch)
+                logits = blended(logits, self._names, plan.examples.states[rows])
+        except tf.errors.ResourceExhaustedError as error:
+            raise UserError("It needs more memory.") from error
+        return self._with_cache(features, shape, timing), self.samples.scores(logits, rows)
+
+    def _time_few_steps(self, flags: Flags) -> Timing:
+        plan, shape = self._ready.taught_plan, self._shape(flags)
+        features = self._features_of(flags)
         batch = devices.inference_batch(8, shape["image_size"] ** 2)
         batch *= self._cluster.strategy.num_replicas_in_sync
         pool = self.samples.plan(self.samples.most).train if self.samples.most else plan.train
@@ -125,30 +153,7 @@ class Bench:
         )
         if flags["names"]:
             timing = self._read_names(features, rows, timing, Stopwatch())[1]
-        return self._with_cache(self._features_of(flags), shape, timing)
-
-    def trial(
-        self, flags: Flags, foreseen: Timing, images: int, seconds: float, with_names: bool
-    ) -> tuple[Timing, list[float]]:
-        watch, plan, timing = Stopwatch(seconds), self.samples.plan(images), foreseen
-        deadline, rows, shape = time.monotonic() + seconds, plan.validation, self._shape(flags)
-        key = repr([flags | {"names": None}, images])
-        try:
-            features = self._features_of(flags)
-            if key not in self._held_out:
-                recipe = self._recipe(flags, len(plan.train))
-                fitted = fit(features, plan, recipe, journal=Journal(progress=watch))
-                self._held_out[key] = fitted.held_out["cnn"]
-                timing = dataclasses.replace(timing, **watch.speeds)
-            logits = self._held_out[key]
-            if with_names and flags["names"] and self.config(flags).keeps_names:
-                if self._names is None:
-                    watch = Stopwatch(deadline - time.monotonic())
-                    self._names, timing = self._read_names(features, rows, timing, watch)
-                logits = blended(logits, self._names, plan.examples.states[rows])
-        except tf.errors.ResourceExhaustedError as error:
-            raise UserError("It needs more memory.") from error
-        return self._with_cache(features, shape, timing), self.samples.scores(logits, rows)
+        return timing
 
     def _shape(self, flags: Flags) -> Shape:
         config, plan = self.config(flags).for_images(self._images), self._ready.plan

@@ -62,7 +62,8 @@ class Timing:
         """What to expect of `new`, if this is the timing of `old`."""
         trunk, head = new.trunk_work / old.trunk_work, new.head_work / old.head_work
         # Less arithmetic saves less than its share, since decoding and each step's overhead stay.
-        trunk, head = max(trunk, trunk**0.9), max(head, head**0.6)
+        # A head reads all the cells, but trains on a sample of them.
+        trunk, head = max(trunk, trunk**0.9), head**0.6
         is_same_size = new["image_size"] == old["image_size"]
         return dataclasses.replace(
             self,
@@ -77,7 +78,8 @@ class Timing:
 
 def trial_seconds(shape: Shape, timing: Timing, images: int, steps: int) -> float:
     """Of a trial on so many `images`, whose head takes so many `steps`, given cached features."""
-    seconds = timing.tracing * _FIT + timing.head * (steps * shape["batch_size"] + images)
+    seconds = timing.tracing * _FIT + timing.head * steps * shape["batch_size"]
+    seconds += _scoring(timing) * images
     if shape["epochs"]:
         seconds += timing.tracing * (_ENCODER + _TUNING) + timing.features * images * 0.4
         seconds += _tuning(shape, timing) * images * 0.7 * shape["epochs"]
@@ -113,7 +115,7 @@ def run_seconds(shape: Shape, timing: Timing, sizes: Sizes) -> float:
     if second := shape["second_size"]:
         passes += (held_out + sizes.scored) * (1 + (second / shape["image_size"]) ** 2)
     seconds = timing.features * passes + _heads_seconds(shape, timing, sizes)
-    seconds += timing.head * images + shape["epochs"] * epoch_seconds(shape, timing, sizes)
+    seconds += _scoring(timing) * images + shape["epochs"] * epoch_seconds(shape, timing, sizes)
     # Looking for near copies decodes each image again.
     seconds += timing.reading * (images + sizes.scored + 4 * reports * _PICTURES)
     seconds += _CELL_SECONDS * sizes.classes * (held_out + sizes.scored)
@@ -155,6 +157,10 @@ def _used(shape: Shape, sizes: Sizes) -> Sizes:
 def _trained(shape: Shape, sizes: Sizes) -> float:
     is_whole = sizes.validation or shape["folds"]
     return sizes.train * (1 if is_whole else 0.9) + 1.5 * sizes.unlabelled
+
+
+def _scoring(timing: Timing) -> float:
+    return timing.head + timing.features / 100
 
 
 def _tuning(shape: Shape, timing: Timing) -> float:

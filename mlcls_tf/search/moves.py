@@ -10,7 +10,7 @@ from mlcls_tf.search.shape import Flags, Shape, TrunkSize
 _WIDER, _CAPTIONED = (table.HUB_PREFIX + each for each in (table.WIDER_MODEL, table.NAMES_MODEL))
 OTHER_TRUNKS = {_WIDER: TrunkSize(12, 768, 14, True), _CAPTIONED: TrunkSize(12, 768, 16)}
 
-_LARGEST_SIDE, _LARGEST_TILE = 1008, 448
+_LEAST_SIDE, _LARGEST_SIDE, _LARGEST_TILE = 112, 1008, 448
 _TUNING_BYTES = 3e9
 
 
@@ -50,7 +50,9 @@ def _resized(factor: float) -> Callable[[Shape], Flags]:
 
 
 def _halved(shape: Shape) -> Flags:
-    return {"layers": str(shape.depth // 2)} if shape.trunk.is_divisible and shape.depth > 1 else {}
+    return (
+        {"layers": str(shape.depth // 2)} if shape.trunk.is_divisible and shape.depth >= 6 else {}
+    )
 
 
 def _with_middle(shape: Shape) -> Flags:
@@ -111,6 +113,8 @@ MOVES = (
 # Where the defaults do not fit, these are made one on top of another until the model does.
 ECONOMIES = (
     Move("fewer epochs", lambda shape: {"epochs": 3} if shape["epochs"] > 3 else {}),
+    # Tiles are there for small objects, which need the pixels more than the blocks.
+    Move("half of the trunk", lambda shape: _halved(shape) if shape.tiles > 1 else {}),
     Move("smaller images", _resized(0.78)),
     Move("two folds", lambda shape: {"folds": 2} if shape["folds"] > 2 else {}),
     Move("smaller images", _resized(0.78)),
@@ -118,5 +122,8 @@ ECONOMIES = (
     Move("no folds", lambda shape: {"folds": 0}),
     Move("smaller images", _resized(0.72)),
     Move("shorter training", lambda shape: {"head_epochs": -(-shape["head_epochs"] // 2)}),
+    Move(
+        "smaller images", lambda shape: _resized(min(_LEAST_SIDE / shape["image_size"], 1))(shape)
+    ),
     Move("half of the trunk", _halved),
 )
