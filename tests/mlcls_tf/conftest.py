@@ -98,6 +98,12 @@ def read_scores():
     return read
 
 
+# Without AVX-512, the command would turn oneDNN on, and its sums would differ from this process's.
+CPU_INFO = Path("/proc/cpuinfo")
+HAS_AVX512 = CPU_INFO.exists() and "avx512f" in CPU_INFO.read_text()
+SAME_KERNELS = {} if HAS_AVX512 else {"TF_ENABLE_ONEDNN_OPTS": "0"}
+
+
 class Binary(subprocess.Popen):
     """`mlcls_tf.train` in a process of its own."""
 
@@ -108,7 +114,7 @@ class Binary(subprocess.Popen):
             super().__init__(
                 [sys.executable, "-m", "mlcls_tf.train", *flags],
                 cwd=Path(__file__).parents[2],
-                env=os.environ | environment,
+                env=SAME_KERNELS | os.environ | environment,
                 stdout=file,
                 stderr=file,
             )

@@ -49,6 +49,13 @@ def test_values_and_gradients_equal_the_definition(method, side, dilation, batch
         np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+def rounds_bfloat16_products():
+    """Without bfloat16 instructions TensorFlow truncates them, which doubles every error."""
+    terms = tf.constant([[256.0, 1.5]] * 2, tf.bfloat16)
+    return bool(np.all(tf.cast(terms @ tf.ones_like(terms), tf.float32) == 258))
+
+
+@pytest.mark.skipif(not rounds_bfloat16_products(), reason="this processor has no bfloat16")
 @given(st.integers(1, 12), st.sampled_from([1, 2]))
 def test_winograd_in_bfloat16_stays_within_a_hundredth(side, dilation):
     rng = np.random.default_rng(side)

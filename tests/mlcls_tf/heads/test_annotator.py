@@ -13,10 +13,9 @@ from mlcls_tf.heads.annotator import Annotator
 from mlcls_tf.heads.beam_search import beam_search
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.training import objectives
-from mlcls_tf.training.checkpoints import Checkpoints
+from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.loop import Loop, Schedule
 from mlcls_tf.training.optimizers import Optimization
-from mlcls_tf.training.summaries import Log
 
 
 def test_later_labels_cannot_change_an_earlier_step():
@@ -73,7 +72,7 @@ def test_two_beams_find_what_one_misses():
     assert [each.numpy().tolist() for each in found] == [[[True, False]], [[False, True]]]
 
 
-def test_it_learns_a_label_that_follows_from_others_and_cannot_be_seen(tmp_path):
+def test_it_learns_a_label_that_follows_from_others_and_cannot_be_seen():
     """The embeddings are noise. Label 3 goes with 0 or with 1; 2 comes alone, or with nothing."""
     keras.utils.set_random_seed(0)
     rng, cluster = np.random.default_rng(0), Cluster()
@@ -83,7 +82,7 @@ def test_it_learns_a_label_that_follows_from_others_and_cannot_be_seen(tmp_path)
         annotator = Annotator(4, 4, 16, 0.0, unroll=False)
     objective = objectives.annotator(annotator, embeddings, cached.label_sequences(states, rows))
     loop = Loop(cluster, objective, Optimization("adamw", 0.03), 0)
-    loop.run("", Schedule(rows, 20, 32, 0), Checkpoints(tmp_path, "x"), 1e9, Log(None))
+    loop.run(Schedule(rows, 20, 32, 0), Journal())
 
     unseen = rng.normal(size=(3, 4)).astype(np.float32)
     after = tf.nn.softmax(annotator(unseen, tf.constant([[4, 0], [4, 1], [4, 2]]))).numpy()

@@ -19,6 +19,7 @@ class Options:
 
 if kind := getattr(resource, sys.argv.pop(1), None):
     resource.setrlimit(kind, (2**29, 2**29))
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 cli.run(Options, lambda options: exec(options.code))
 """
