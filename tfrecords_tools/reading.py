@@ -117,6 +117,13 @@ class Records:
                 raise shards.damaged(shard.path, f"it has {count} records, not {entry.records}")
         return Examples(ids, digests, groups, np.stack(states), np.array(sizes), boxes, places)
 
+    def ruled_out(self, examples: Examples) -> np.ndarray:
+        """bool [N, C]: the stated absences, of a source whose other absences are only implied."""
+        stated = np.zeros(examples.states.shape, bool)
+        for row, name in enumerate(examples.ids):
+            stated[row, self._manifest.ruled_out.get(name, [])] = True
+        return stated
+
     def _entries(self, splits: str) -> list[manifest.ShardEntry]:
         names = [name.strip() for name in splits.split("+")]
         for name in names:

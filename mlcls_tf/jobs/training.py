@@ -176,6 +176,7 @@ class Training:
             names,
             keep_names=ready.given.keeps_names,
             missing_labels=missing_labels_mode(ready, names.predates_names),
+            ruled_out=ready.records.ruled_out(plan.examples),
             journal=journal,
             warm_start=start,
             deadline=choice.deadline,

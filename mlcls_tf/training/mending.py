@@ -27,8 +27,12 @@ class Missing:
         chances: float32 [N, C] over the plan's examples, NaN where the label stands.
     """
 
-    def __init__(self, mode: str, plan: Plan) -> None:
-        """`mode` is the value of --missing_labels, and the plan has the labels as given."""
+    def __init__(self, mode: str, plan: Plan, ruled_out: np.ndarray | None = None) -> None:
+        """`mode` is the value of --missing_labels, and the plan has the labels as given.
+
+        The absences in `ruled_out`, bool [N, C], were stated outright, and always stand.
+        """
+        self._ruled_out = ruled_out
         self._mode, self._plan, self._states = mode, plan, plan.examples.states
         self._rows = [plan.validation] if plan.folds else [plan.train, plan.validation]
         self._findings = [Finding() for _ in self._rows]
@@ -94,6 +98,8 @@ class Missing:
                 finding = dataclasses.replace(finding, anywhere=True, mode=self._mode)
             chances = finding.chances(states, head, named)
             self._findings[at], self.chances[rows] = finding, np.nan if chances is None else chances
+        if self._ruled_out is not None:
+            self.chances[self._ruled_out] = np.nan
 
     def describe(self, classes: Sequence[str]) -> str:
         """What was found and what is done about it, or "" if there is nothing to say."""

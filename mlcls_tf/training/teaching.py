@@ -43,6 +43,7 @@ def learn(
     *,
     keep_names: bool = True,
     missing_labels: str = "auto",
+    ruled_out: np.ndarray | None = None,
     journal: Journal | None = None,
     warm_start: WarmStart | None = None,
     deadline: float | None = None,
@@ -57,6 +58,7 @@ def learn(
         missing_labels: The value of --missing_labels.
         mend_by: A time of `time.monotonic`. If the first heads show only after it that tags are
             missing, this raises `TimeoutError`.
+        ruled_out: bool [N, C], the absences that are never taken for missing tags.
     """
     journal, states = journal or Journal(), plan.examples.states
     # The progress line counts on the training while the names are read, or it would run backwards.
@@ -80,7 +82,7 @@ def learn(
             missing.judge(None, names)
 
     resolved = recipe.resolved(features.encoders[0].spec.facts, 1)
-    missing, tunes_trunk = Missing(missing_labels, plan), bool(resolved.epochs)
+    missing, tunes_trunk = Missing(missing_labels, plan, ruled_out), bool(resolved.epochs)
     # A trunk trains in place, and so only once: on the better lesson if there is one.
     if tunes_trunk:
         missing.judge(None, names)

@@ -12,6 +12,7 @@ import mlcls_tf
 from mlcls_tf.jobs.config import EvaluateConfig, TrainConfig
 from mlcls_tf.jobs.evaluation import evaluate
 from mlcls_tf.jobs.training import train
+from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.search.costs import Timing
 from tfrecords_tools.base.errors import UserError
 
@@ -43,7 +44,7 @@ def config_for(photos, tiny_preset, tmp_path, monkeypatch):
     def make(tags, last_split="train", as_columns=False, **flags):
         rows = [["image", "split", *(CLASSES if as_columns else ["labels"])]]
         for photo, own, is_last in zip(photos, tags, IS_LAST, strict=True):
-            cells = own.astype(int) if as_columns else [";".join(CLASSES[own])]
+            cells = own if as_columns else [";".join(CLASSES[own])]
             rows.append([photo, last_split if is_last else "train", *cells])
         with (tmp_path / "labels.csv").open("w", newline="") as file:
             csv.writer(file).writerows(rows)
@@ -118,11 +119,21 @@ def test_a_complete_test_split_needs_no_caveat(config_for):
 
 @pytest.mark.parametrize(("tags", "as_columns"), [(SHOWN, False), (FORGETFUL, True)])
 def test_complete_labels_and_stated_absence_train_once(config_for, capsys, tags, as_columns):
-    config = config_for(tags, last_split="val", as_columns=as_columns)
+    config = config_for(tags.astype(int) if as_columns else tags, "val", as_columns)
     assert train(config)["caveat"] == ""
     assert "missing" not in capsys.readouterr().out.replace(config.model_dir, "")
     stages = Path(config.model_dir) / "checkpoints"
     assert [path.name for path in stages.iterdir() if path.is_dir()] == ["head"]
+
+
+def test_untagged_cells_may_be_missing_tags_but_zeros_beside_them_stand(config_for):
+    cells = np.where(FORGETFUL, "1", "untagged")
+    cells[::5][~FORGETFUL[::5]] = "0"
+    config = config_for(cells, "val", as_columns=True)
+    train(config)
+    chances = StoredModel.open(Path(config.model_dir)).history["chances"]
+    assert np.isnan(chances[cells[IS_LAST] == "0"]).all()
+    assert np.median(chances[(SHOWN & (cells == "untagged"))[IS_LAST]]) > 0.5
 
 
 def test_unknown_labels_contradict_a_softmax():

@@ -170,6 +170,10 @@ def _write(
         stamp,
         dataset.explicit_absence,
         descriptions_of(vocabulary.classes, origin.classes),
+        {
+            image: [vocabulary.index[name] for name in names]
+            for image, names in dataset.ruled_out.items()
+        },
     )
     manifest.save(made, folder)
     return counts

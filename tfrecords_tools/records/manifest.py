@@ -37,6 +37,7 @@ class Manifest:
         stamp: A digest that changes whenever the source, or the way it is read, does.
         explicit_absence: Whether the source states absence instead of just leaving tags out.
         descriptions: The user's description of each class that has one.
+        ruled_out: Where the source states only some absences: those classes' indices, by image id.
     """
 
     classes: tuple[str, ...]
@@ -46,6 +47,7 @@ class Manifest:
     stamp: str
     explicit_absence: bool = False
     descriptions: dict[str, str] = dataclasses.field(default_factory=dict)
+    ruled_out: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
     def check_shards(self, folder: Path) -> None:
         """Raises if a shard is missing or cut short. TensorFlow would not always notice."""

@@ -67,6 +67,7 @@ class Dataset:
             `images` is a list, its image files need not be among them.
         explicit_absence: Whether the source states that a class is absent, as a 0 in a class's
             column does, instead of just leaving the tag out.
+        ruled_out: Where a source states only some of its absences: those classes, by image id.
     """
 
     images: Iterable[AnnotatedImage]
@@ -74,6 +75,7 @@ class Dataset:
     findings: Findings
     files: tuple[Path, ...] = ()
     explicit_absence: bool = False
+    ruled_out: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(

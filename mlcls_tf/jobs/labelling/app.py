@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from mlcls_tf.jobs.labelling.pictures import maps_of
 from mlcls_tf.jobs.labelling.session import Session
-from mlcls_tf.jobs.labelling.sheet import UNSURE
+from mlcls_tf.jobs.labelling.sheet import UNTAGGED
 from mlcls_tf.jobs.labelling.store import Change
 from mlcls_tf.jobs.local_server import OwnPagesOnly
 from tfrecords_tools.base.errors import UserError
@@ -125,7 +125,7 @@ def _whole(value: object, most: int) -> int:
 def _change(value: object) -> Change:
     match value:
         case [str(key), str(tag), was, now]:
-            return Change(key, tag, _whole(was, UNSURE), _whole(now, UNSURE))
+            return Change(key, tag, _whole(was, UNTAGGED), _whole(now, UNTAGGED))
     raise _Malformed
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mlcls_tf.jobs.labelling.coach import Advice
-from mlcls_tf.jobs.labelling.sheet import Sheet
+from mlcls_tf.jobs.labelling.sheet import Sheet, states_of
 from mlcls_tf.jobs.labelling.store import Store
-from tfrecords_tools.records.states import ABSENT, PRESENT
+from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 from tfrecords_tools.sources.tables.table_files import text_of
 
 _LABELS = {"present": PRESENT, "absent": ABSENT}
@@ -21,6 +21,7 @@ class Doubt(NamedTuple):
     tag: str
     label: int
     score: float
+    mark: int = UNKNOWN  # The cell in the sheet, once the doubt is found to be unsettled.
 
 
 class DoubtList:
@@ -50,8 +51,8 @@ class DoubtList:
                 continue
             tag = sheet.classes[column]
             is_reviewed = store.photos.keys[row] in reviewed.get(tag, ())
-            if sheet.marks[row, column] == doubt.label and not is_reviewed:
-                found[row, column] = doubt._replace(tag=tag)
+            if states_of(sheet.marks[row, column]) == doubt.label and not is_reviewed:
+                found[row, column] = doubt._replace(tag=tag, mark=int(sheet.marks[row, column]))
         return list(found.values())
 
     def _from_file(self) -> tuple[Doubt, ...]:
@@ -80,5 +81,6 @@ class DoubtList:
 
 def _from_advice(advice: Advice) -> Iterator[Doubt]:
     for row, column in advice.doubts:
-        label, score = advice.sheet.marks[row, column], advice.proposals.held_out[row, column]
+        label = states_of(advice.sheet.marks[row, column])
+        score = advice.proposals.held_out[row, column]
         yield Doubt(row, advice.sheet.classes[column], int(label), float(score))

@@ -17,6 +17,7 @@ from mlcls_tf.jobs.labelling.folder import LabelFolder, Notes
 from mlcls_tf.jobs.labelling.options import USUAL_PORT, LabelOptions
 from mlcls_tf.jobs.labelling.photos import read_photos
 from mlcls_tf.jobs.labelling.session import Session
+from mlcls_tf.jobs.labelling.sheet import states_of
 from mlcls_tf.jobs.labelling.store import Store
 from mlcls_tf.metrics.wording import counted
 from mlcls_tf.runtime import quiet
@@ -97,7 +98,8 @@ def _overruled(store: Store) -> int:
     source, sheet, count = store.photos.sheet, store.sheet, 0
     for name, marks in zip(source.classes, source.marks.T, strict=True):
         if (column := sheet.column_of(name)) is not None:
-            count += ((marks != UNKNOWN) & (marks != sheet.marks[: len(marks), column])).sum()
+            theirs, ours = states_of(marks), states_of(sheet.marks[: len(marks), column])
+            count += ((theirs != UNKNOWN) & (theirs != ours)).sum()
     return int(count)
 
 

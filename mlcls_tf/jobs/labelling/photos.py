@@ -10,14 +10,14 @@ import numpy as np
 from mlcls_tf.active.audit import audit_order
 from mlcls_tf.jobs.labelling.folder import LabelFolder, Notes
 from mlcls_tf.jobs.labelling.options import LabelOptions
-from mlcls_tf.jobs.labelling.sheet import Row, Sheet
+from mlcls_tf.jobs.labelling.sheet import UNTAGGED, Row, Sheet
 from mlcls_tf.metrics.wording import counted
 from tfrecords_tools.base import files, text
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.conversion.encoding import class_states
 from tfrecords_tools.conversion.origin import Origin, unpack_all
 from tfrecords_tools.images import decoding, jpeg
-from tfrecords_tools.records.states import UNKNOWN
+from tfrecords_tools.records.states import ABSENT, UNKNOWN
 from tfrecords_tools.sources.annotated import AnnotatedImage
 from tfrecords_tools.sources.class_list import with_classes
 from tfrecords_tools.sources.image_finder import export_root
@@ -74,6 +74,10 @@ def read_photos(options: LabelOptions, folder: LabelFolder, notes: Notes) -> Pho
     for image in dataset.images:
         file = image.image if isinstance(image.image, Path) else _copy(image.image, folder)
         name, states = _name_of(file, folder), class_states(image, vocabulary)
+        if not dataset.explicit_absence:
+            stated = [vocabulary.index[tag] for tag in dataset.ruled_out.get(image.source_id, ())]
+            states[states == ABSENT] = UNTAGGED
+            states[stated] = ABSENT
         if name != portable(text.printable_path(name)) or "\r" in name:
             unnameable.append(text.printable_path(file))
         elif name not in found or _split_of(image, states) == "test":

@@ -124,12 +124,13 @@ class Session:
         sheet, counted = self.store.sheet, self._counted
         if counted is None or counted[0] is not sheet:
             marks = self.store.marks(sheet)
-            sums = [(marks == mark).sum(axis=0).tolist() for mark in (PRESENT, ABSENT)]
+            states = states_of(marks)
+            sums = [(states == state).sum(axis=0).tolist() for state in (PRESENT, ABSENT)]
             tags = [
                 {"name": name, "present": present, "absent": absent}
                 for name, present, absent in zip(sheet.classes, *sums, strict=True)
             ]
-            labelled = int((states_of(marks) != UNKNOWN).any(axis=1).sum())
+            labelled = int((states != UNKNOWN).any(axis=1).sum())
             self._counted = counted = sheet, marks, {"tags": tags, "labelled": labelled}
         return counted
 

@@ -11,6 +11,9 @@ from tfrecords_tools.sources.vocabulary import class_key
 
 # A cell that the person could not decide. It trains as UNKNOWN, and is not asked again.
 UNSURE = 3
+# A tag that the source did not give. It counts as ABSENT, but nobody has confirmed that.
+UNTAGGED = 4
+_STATES = np.array([ABSENT, PRESENT, UNKNOWN, UNKNOWN, ABSENT], np.int8)  # Of each mark.
 
 
 class Row(NamedTuple):
@@ -32,7 +35,8 @@ class Sheet:
     """Photos and their labels.
 
     Attributes:
-        marks: int8 [rows, classes], each ABSENT, PRESENT, UNKNOWN (not asked yet) or UNSURE.
+        marks: int8 [rows, classes], each ABSENT, PRESENT, UNKNOWN (not asked yet), UNSURE or
+            UNTAGGED.
     """
 
     rows: tuple[Row, ...]
@@ -69,13 +73,16 @@ class Sheet:
         if into is None or into == column:
             classes = (*self.classes[:column], name, *self.classes[column + 1 :])
             return dataclasses.replace(self, classes=classes)
-        marks, order = self.marks.copy(), [PRESENT, ABSENT, UNSURE]
+        marks, order = self.marks.copy(), [PRESENT, ABSENT, UNTAGGED, UNSURE]
         found = [(marks[:, [column, into]] == mark).any(axis=1) for mark in order]
         marks[:, into] = np.select(found, order, UNKNOWN)
         return dataclasses.replace(self, marks=marks).without(column)
 
     def overlaid(self, top: "Sheet") -> "Sheet":
-        """With the rows and columns of `top` too, whose cells win. Its own rows stay in place."""
+        """With the rows and columns of `top` too. Its own rows stay in place.
+
+        The cells of `top` win, except that UNTAGGED, which is nobody's answer, only fills a gap.
+        """
         wide = top.with_classes(self.classes)
         rows, place = list(self.rows), {row.image: at for at, row in enumerate(self.rows)}
         for row in top.rows:
@@ -86,10 +93,12 @@ class Sheet:
         marks = np.full((len(rows), len(wide.classes)), UNKNOWN, np.int8)
         columns = np.array(list(map(wide.column_of, self.classes)), int)
         marks[: len(self.rows), columns] = self.marks
-        marks[[place[row.image] for row in top.rows], : len(top.classes)] = top.marks
+        covered = [place[row.image] for row in top.rows], slice(len(top.classes))
+        stands = (top.marks == UNTAGGED) & (marks[covered] != UNKNOWN)
+        marks[covered] = np.where(stands, marks[covered], top.marks)
         return Sheet(tuple(rows), wide.classes, marks)
 
 
 def states_of(marks: np.ndarray) -> np.ndarray:
     """The marks as training sees them."""
-    return np.where(marks == UNSURE, np.int8(UNKNOWN), marks)
+    return _STATES[marks]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlcls_tf.jobs.labelling.sheet import UNSURE, Row, Sheet
+from mlcls_tf.jobs.labelling.sheet import UNSURE, UNTAGGED, Row, Sheet
 from tfrecords_tools.base import files, limits
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.base.text import csv_cell
@@ -22,8 +22,8 @@ from tfrecords_tools.sources.tables.layout import layout_of
 from tfrecords_tools.sources.tables.table_files import Table, read_tables, text_of
 from tfrecords_tools.sources.vocabulary import class_key
 
-# Training reads both of the last two as unknown.
-_WORDS = {ABSENT: "0", PRESENT: "1", UNKNOWN: "?", UNSURE: "unknown"}
+# Training reads both `?` and `unknown` as unknown.
+_WORDS = {ABSENT: "0", PRESENT: "1", UNKNOWN: "?", UNSURE: "unknown", UNTAGGED: "untagged"}
 _CELLS = np.array([_WORDS[mark] for mark in sorted(_WORDS)], object)
 
 
@@ -43,10 +43,8 @@ def read_sheet(path: Path) -> Sheet:
     findings.raise_problems()
 
     meaning = states_of(map(mark_of, layout.cells), "unknown")
-    mark = {
-        cell: UNSURE if text_of(cell).lower() == _WORDS[UNSURE] else meaning[mark_of(cell)]
-        for cell in layout.cells
-    }
+    ours = {word: mark for mark, word in _WORDS.items()}
+    mark = {cell: ours.get(text_of(cell).lower(), meaning[mark_of(cell)]) for cell in layout.cells}
     own = (layout.image, layout.split, layout.group)
     others = sorted(set(range(len(table.header))) - {*own, *layout.classes})
     found: dict[str, tuple[Row, np.ndarray]] = {}

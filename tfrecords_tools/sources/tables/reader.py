@@ -13,7 +13,7 @@ from tfrecords_tools.sources.label_studio.tasks import Entry, is_flat_export
 from tfrecords_tools.sources.options import SourceOptions
 from tfrecords_tools.sources.split_names import split_named_by
 from tfrecords_tools.sources.tables import open_images
-from tfrecords_tools.sources.tables.class_columns import BLANK, mark_of, states_of
+from tfrecords_tools.sources.tables.class_columns import BLANK, NOT_GIVEN, mark_of, states_of
 from tfrecords_tools.sources.tables.containers import NOT_LABELLED
 from tfrecords_tools.sources.tables.entries import ImageRows, Sheet, gather
 from tfrecords_tools.sources.tables.layout import layout_of
@@ -47,7 +47,12 @@ def read(source: Path, options: SourceOptions) -> Dataset:
     descriptions = sorted(filter(open_images.is_class_descriptions, beside))
     tags = _tags_of_cells(entries, descriptions, options.tag_separator, findings)
     states = _states_of_cells(sheets, options.blank_labels, findings)
-    explicit_absence = any(states[cell] == ABSENT and mark_of(cell) != BLANK for cell in states)
+    denials = {
+        cell
+        for cell in states
+        if states[cell] == ABSENT and mark_of(cell) not in (BLANK, NOT_GIVEN)
+    }
+    explicit_absence = bool(denials)
     columns = [sheet.table.header[place] for sheet in sheets for place in sheet.layout.classes]
     classes = tuple(dict.fromkeys([*columns, *sorted(set().union(*tags.values()))]))
     lacking = {id(sheet): _lacking(sheet, classes, findings) for sheet in sheets}
@@ -64,7 +69,15 @@ def read(source: Path, options: SourceOptions) -> Dataset:
     images = settle_untagged(finder.with_unique_ids(images), blank, blank_labels, findings)
     # Whoever corrected such a table saw every class's score, so a tag that is not there is absent.
     explicit_absence |= all(sheet.layout.scored for sheet in sheets)
-    return Dataset(images, classes, findings, (*paths, *descriptions), explicit_absence)
+    used = (*paths, *descriptions)
+    if NOT_GIVEN not in map(mark_of, states):
+        return Dataset(images, classes, findings, used, explicit_absence)
+    ruled_out = {
+        image.source_id: names
+        for image, entry in zip(images, entries, strict=True)
+        if (names := _ruled_out(entry, denials))
+    }
+    return Dataset(images, classes, findings, used, ruled_out=ruled_out)
 
 
 def _read_tables(paths: list[Path], findings: Findings) -> Iterator[Table]:
@@ -114,6 +127,14 @@ def _is_blank(entry: ImageRows) -> bool:
         all(mark_of(row[place]) == BLANK for place in marks)
         and all(text_of(row[place]) != NOT_LABELLED for place in layout.tags)
         for row, _ in entry.rows
+    )
+
+
+def _ruled_out(entry: ImageRows, denials: set[str]) -> tuple[str, ...]:
+    """The classes whose cells in an image's rows are among `denials`."""
+    table, layout, _ = entry.sheet
+    return tuple(
+        table.header[at] for row, _ in entry.rows for at in layout.classes if row[at] in denials
     )
 
 

@@ -4,7 +4,7 @@
 import { toast } from "./dom.js";
 import { call, shared } from "./server.js";
 
-export const [ABSENT, PRESENT, UNKNOWN, UNSURE] = [0, 1, 2, 3];
+export const [ABSENT, PRESENT, UNKNOWN, UNSURE, UNTAGGED] = [0, 1, 2, 3, 4];
 const MOST_UNDONE = 50;
 
 /** `unsaved` are requests for the server. `error` is why the first of them is not saved yet. */

@@ -1,10 +1,11 @@
 // What the photo view and the grid share: a yes, no or not-sure choice that starts as the proposal.
 
-import { ABSENT, PRESENT, UNKNOWN, UNSURE } from "./answers.js";
+import { ABSENT, PRESENT, UNKNOWN, UNSURE, UNTAGGED } from "./answers.js";
 import { el } from "./dom.js";
 
 /** The saved mark if there is one, else the model's proposal. */
 export function firstChoice(card, column) {
+  if (card.marks[column] === UNTAGGED) return ABSENT;
   if (card.marks[column] !== UNKNOWN) return card.marks[column];
   return card.proposed[column] ? PRESENT : ABSENT;
 }

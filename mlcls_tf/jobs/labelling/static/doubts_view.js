@@ -64,7 +64,7 @@ function drawMaps() {
 
 function submit(mark) {
   if (!shown || !isShown(imageOf(shown, "large"))) return;
-  answer("doubts", shown, [[shown.key, shown.tag, shown.label, mark]], true);
+  answer("doubts", shown, [[shown.key, shown.tag, shown.mark, mark]], true);
   isLoaded = false;
   show(next.shift());
   refill();

@@ -151,6 +151,15 @@ def test_names_stay_text_among_260_tags(serve, open_tab, model, tmp_path):
     expect(page.get_by_text("No photos are left")).to_be_visible()
 
 
+def test_a_doubt_about_an_untagged_cell_is_answered_and_undone(serve, open_tab, photos, model):
+    (photos / "tags.csv").write_text("image,labels\nred0.png,red\nred3.png,\nblue2.png,\n")
+    page = open_tab(serve(photos / "tags.csv", None)[1])
+    assert shown(page) == "red3.png"
+    for key, cell in [("n", "0"), ("z", "untagged")]:
+        press(page, key)
+        until(lambda cell=cell: saved(model)["red3.png"]["red"] == cell)
+
+
 def test_doubts_and_finish(serve, open_tab, photos, model, monkeypatch):
     (photos / "tags.csv").write_text(
         "image,red\nred0.png,1\nred3.png,0\nblue2.png,1\nblue5.png,0\n"

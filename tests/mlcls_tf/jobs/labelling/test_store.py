@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies
 
-from mlcls_tf.jobs.labelling.sheet import UNSURE
+from mlcls_tf.jobs.labelling.sheet import UNSURE, UNTAGGED
 from mlcls_tf.jobs.labelling.store import Change
 from tests.mlcls_tf.jobs.labelling.support import saved, session_of, write_photos
 from tfrecords_tools.base import files
@@ -153,6 +153,25 @@ def test_a_labelled_source_brings_its_labels_and_keeps_its_test_split_apart(phot
         }
 
 
+def test_a_tag_that_the_source_did_not_give_is_nobodys_answer(photos, model):
+    table = photos / "tags.csv"
+    table.write_text("image,labels\nred0.png,red\ngreen1.png,green\nred3.png,red\n")
+    with session_of(table, model) as session:
+        assert not session.store.answer([Change("train/red0.png", "green", UNTAGGED, ABSENT)])
+    table.write_text("image,labels\nred0.png,red;green\ngreen1.png,green\nred3.png,red;green\n")
+    with session_of(table, model):
+        assert (model / "labels.csv").read_text().splitlines() == [
+            "image,split,green,red",
+            "../photos/red0.png,train,0,1",
+            "../photos/green1.png,train,1,untagged",
+            "../photos/red3.png,train,1,1",
+        ]
+    records = Records(ensure_records(SourceOptions(source=str(model / "labels.csv"))))
+    examples = records.examples("train")
+    assert examples.states.tolist() == [[0, 1], [1, 0], [1, 1]] and not records.explicit_absence
+    assert np.argwhere(records.ruled_out(examples)).tolist() == [[0, 0]]
+
+
 def test_renamed_and_merged_tags_stay_so_when_the_same_command_runs_again(photos, model):
     with session_of(photos, model, classes="red,crimson,green") as session:
         store = session.store
@@ -218,7 +237,7 @@ NAMES = ["image", "split", "group", "labels", "id", "=1+1", "a,b", 'say "hi"', "
 ANSWERS = strategies.tuples(
     strategies.sampled_from(["red0.png", "green1.png"]),
     strategies.integers(0, 9),
-    strategies.sampled_from([ABSENT, PRESENT, UNKNOWN, UNSURE]),
+    strategies.sampled_from([ABSENT, PRESENT, UNKNOWN, UNSURE, UNTAGGED]),
 )
 
 
