@@ -3,15 +3,18 @@
 import csv
 import importlib.util
 import json
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlcls_tf.jobs.labelling.folder import FLAGS_NAME, LabelFolder
-from mlcls_tf.jobs.labelling.sheet import states_of
+from mlcls_tf.jobs.labelling.sheet import Sheet, states_of
+from mlcls_tf.jobs.labelling.sheet_file import SheetWriter
 from mlcls_tf.jobs.labelling.store import Store
 from mlcls_tf.metrics.findings import findings
+from mlcls_tf.metrics.wording import counted, listed
 from tfrecords_tools.base import files
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.images import decoding
@@ -27,11 +30,12 @@ _MOST_UNLABELLED = 6000
 
 
 class Step(NamedTuple):
-    """One command of ours, and its name on the page."""
+    """One command of ours, its name on the page, and anything that the user should know of it."""
 
     title: str
     command: str
     flags: list[str]
+    warning: str = ""
 
 
 def would_replace(folder: LabelFolder) -> bool:
@@ -40,19 +44,16 @@ def would_replace(folder: LabelFolder) -> bool:
         flags = (folder.path / FLAGS_NAME).read_text(encoding="utf-8", errors="replace")
     except OSError:
         return False
-    return f"--source={folder.labels}" not in flags.splitlines()
+    ours = {f"--source={table}" for table in (folder.labels, folder.found_labels)}
+    return ours.isdisjoint(flags.splitlines())
 
 
 def steps_of(store: Store, encoded: np.ndarray, cache_dir: Path) -> list[Step]:
     """Writes the files that training needs beside labels.csv, and returns the commands."""
     folder = store.folder
     where = f"--model_dir={folder.path}"
-    flags = [
-        f"--source={folder.labels}",
-        where,
-        f"--cache_dir={cache_dir}",
-        "--overwrite",
-    ]
+    source, warning = _labels_to_train_on(store)
+    flags = [f"--source={source}", where, f"--cache_dir={cache_dir}", "--overwrite"]
     if remaining := _remaining(store, encoded):
         table = folder.work / "unlabelled.csv"
         with (
@@ -75,7 +76,26 @@ def steps_of(store: Store, encoded: np.ndarray, cache_dir: Path) -> list[Step]:
         for to, (title, _, modules) in _EXPORTS.items()
         if all(map(importlib.util.find_spec, modules))
     ]
-    return [Step("Train and score the model", "train", flags), *exports]
+    return [Step("Train and score the model", "train", flags, warning), *exports]
+
+
+def _labels_to_train_on(store: Store) -> tuple[Path, str]:
+    """labels.csv or, if some of its photos are gone, a copy without them and a warning."""
+    folder, sheet = store.folder, store.sheet
+    is_listed = (sheet.marks != UNKNOWN).any(axis=1) | [bool(row.extras) for row in sheet.rows]
+    is_found = np.array([(folder.path / row.image).is_file() for row in sheet.rows])
+    gone = [row.image for row in compress(sheet.rows, is_listed & ~is_found)]
+    if not gone:
+        files.remove(folder.found_labels)
+        return folder.labels, ""
+    cause = f"{counted(len(gone), 'labelled photo')} could not be found: {listed(gone, 3)}."
+    if 2 * len(gone) > is_listed.sum():  # A drive that is unplugged must not cost the model.
+        raise UserError(
+            f"{cause} That is most of them. Put them back, or delete their rows in {folder.labels}."
+        )
+    found = Sheet(tuple(compress(sheet.rows, is_found)), sheet.classes, sheet.marks[is_found])
+    SheetWriter(folder.found_labels).write(found)
+    return folder.found_labels, f"{cause} Training leaves such photos out, and keeps their labels."
 
 
 def _remaining(store: Store, encoded: np.ndarray) -> list[Path]:

@@ -76,7 +76,8 @@ class Finisher:
         outcome: dict[str, Any] = {"state": "failed", "error": "See the terminal for the cause."}
         try:
             self._coach.pause(True)  # Training needs the processor.
-            steps, errors = steps_of(self._store, self._coach.encoded, self._cache_dir), []
+            steps = steps_of(self._store, self._coach.encoded, self._cache_dir)
+            errors = [step.warning for step in steps if step.warning]
             for number, step in enumerate(steps):
                 titles = [each.title for each in steps]
                 self.status = {"state": "running", "steps": titles, "step": number, "detail": ""}

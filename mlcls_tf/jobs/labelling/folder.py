@@ -18,6 +18,8 @@ class LabelFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.labels, self.work = self.path / LABELS_NAME, self.path / WORK_NAME
+        # The labels less those of deleted photos. It is beside labels.csv to share its paths.
+        self.found_labels = self.path / ".labels-of-found-photos.csv"
         self.notes = self.work / "notes.json"
         # Photos that have no file of their own in the source, such as those of an archive.
         self.copies = self.work / "photos"

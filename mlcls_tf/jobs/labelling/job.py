@@ -88,7 +88,7 @@ def _describe(store: Store) -> str:
     if others := rows[len(source) :]:
         lines.append(
             f"labels.csv also has {counted(len(others), 'row')} for photos outside this source, "
-            f"such as {others[0].image}. They are kept, and Finish needs their files."
+            f"such as {others[0].image}. They are kept, and Finish trains on those that it finds."
         )
     return "\n".join(lines)
 

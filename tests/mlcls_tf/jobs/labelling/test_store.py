@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies
 
+from mlcls_tf.jobs.labelling.finish_steps import steps_of
 from mlcls_tf.jobs.labelling.sheet import UNSURE, UNTAGGED
 from mlcls_tf.jobs.labelling.store import Change
 from tests.mlcls_tf.jobs.labelling.support import saved, session_of, write_photos
@@ -201,6 +202,27 @@ def test_labels_follow_photos_that_are_moved_and_need_no_classes_again(photos, m
         assert (model / "labels.csv").read_text().splitlines()[1:] == [
             "../moved/red0.png,train,1,?"
         ]
+
+
+def test_finish_goes_on_without_a_deleted_photo_but_not_without_most(photos, model):
+    def source_of_finish():
+        step = steps_of(session.store, session.coach.encoded, model / "cache")[0]
+        return step.flags[0].removeprefix("--source="), step.warning
+
+    with session_of(photos, model, classes=TAGS) as session:
+        for name in ("red0.png", "red3.png", "red6.png"):
+            say(session.store, name, red=PRESENT)
+        (photos / "green1.png").unlink()
+        assert source_of_finish() == (str(model / "labels.csv"), "")
+        (photos / "red3.png").unlink()
+        source, warning = source_of_finish()
+        assert "1 labelled photo could not be found: ../photos/red3.png." in warning
+        examples = Records(ensure_records(SourceOptions(source=source))).examples("train")
+        assert examples.ids == ["../photos/red0.png", "../photos/red6.png"]
+        (photos / "red6.png").unlink()
+        with pytest.raises(UserError, match="most of them"):
+            source_of_finish()
+    assert list(saved(model)) == ["red0.png", "red3.png", "red6.png"]
 
 
 def test_an_archives_photos_get_files_that_training_can_read(photos, model, tmp_path):
