@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies
 
+from mlcls_tf.jobs import cleaning
 from mlcls_tf.jobs.labelling.finish_steps import steps_of
 from mlcls_tf.jobs.labelling.sheet import UNSURE, UNTAGGED
 from mlcls_tf.jobs.labelling.store import Change
@@ -231,6 +232,19 @@ def test_an_archives_photos_get_files_that_training_can_read(photos, model, tmp_
         with session_of(archive, model, classes=TAGS) as session:
             say(session.store, name, red=PRESENT)
     assert set(as_training_reads(model)) == {("train", "red0.png"), ("train", "red3.png")}
+
+
+def test_clean_leaves_the_labels_even_inside_the_cache(photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    models = [files.user_cache() / kind / "model" for kind in ("..", "records", "features")]
+    for model in models:
+        with session_of(photos, model, classes=TAGS) as session:
+            say(session.store, "red0.png", red=PRESENT)
+    before = list(map(snapshot, models))
+    made = ensure_records(SourceOptions(None, str(models[0] / "labels.csv"), str(tmp_path / "r")))
+    records = shutil.copytree(made, files.user_cache() / "records" / "labels.csv-01234567")
+    cleaning.free(["all"])
+    assert not records.exists() and list(map(snapshot, models)) == before
 
 
 def test_a_model_folder_inside_the_source_is_not_read_as_part_of_it(photos):
