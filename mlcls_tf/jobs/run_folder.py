@@ -129,6 +129,8 @@ class RunFolder:
         if stored.get("trunk", identity["trunk"]) != identity["trunk"]:
             found.append("the pretrained weights of the trunk have changed")
         for name, value in identity["flags"].items():
+            if name == "head_epochs" and stored["images"] != identity["images"]:
+                continue  # Its default follows the data, whose change is named already.
             old = stored["flags"].get(name, getattr(TrainConfig, name))
             if value != old and not (name in _MAY_GROW and isinstance(old, int) and value > old):
                 found.append(f"--{name} was {old}, and is now {value}")

@@ -118,6 +118,9 @@ class Training:
     ) -> None:
         self._ready, self._run, self._cluster, self._progress = ready, run, cluster, progress
         self._config, self._plan, self._classes = ready.config, ready.plan, ready.records.classes
+        self._recipe = ready.config
+        if len(ready.taught_plan.unlabelled):  # Each head's default length follows from its images.
+            self._recipe = dataclasses.replace(ready.config, head_epochs=ready.given.head_epochs)
         self._features = Features(
             ready.encoders, ready.taught_plan.examples, ready.config.cache_path, cluster
         )
@@ -136,7 +139,7 @@ class Training:
         cluster.require_same("pretrained weights", ready.trunk_digest)
         cluster.require_same("flags", run_folder.flags_digest(self._config))
         if cluster.is_chief:  # Every worker has now read the folder as it was.
-            flags = self._config
+            flags = self._recipe
             if ready.given.keeps_names and ready.given.allows_names:
                 # Naming the trunk would turn the names off.
                 flags = dataclasses.replace(flags, trunk=None)
@@ -154,7 +157,7 @@ class Training:
     def fit(self, choice: Choice | None = None) -> Learnt:
         """Trains, or resumes. After a search, it spends no time on TensorBoard's validation."""
         choice = choice or Choice(self._config)
-        config, parent = self._config, self._ready.parent_model
+        config, parent = self._recipe, self._ready.parent_model
         journal = Journal(
             self._run.checkpoints,
             self._run.logs if self._cluster.is_chief else None,
@@ -166,8 +169,6 @@ class Training:
         )
         start = functools.partial(warm_start.copy_head, parent, self._classes) if parent else None
         ready, plan = self._ready, self._ready.taught_plan
-        if len(plan.unlabelled):  # Each head's default length then follows from its own images.
-            config = dataclasses.replace(config, head_epochs=ready.given.head_epochs)
         names = NamesChoice(ready, self._run, self._features, self._progress)
         learnt = learn(
             self._features,

@@ -17,6 +17,7 @@ from mlcls_tf.jobs.training import train
 from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.training import teaching
 from tests.mlcls_tf import tiny_siglip
+from tfrecords_tools.base import cli
 from tfrecords_tools.base.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_monitor")
@@ -165,6 +166,22 @@ def test_unlabelled_photos_train_unless_they_are_validated(labelled, tmp_path, c
     taught = len(stored.seen.digests) - 24
     assert len(stored.history["rows"]) == 24 and 0 < taught <= 10
     assert f"learnt from {taught} unlabelled photos" in capsys.readouterr().out
+
+
+def test_resolved_flags_ask_for_the_heads_that_were_trained(labelled, tmp_path, monkeypatch):
+    def learn(features, plan, recipe, *_, **__):
+        recipes.append(recipe)
+        flags = Path(labelled.model_dir, "resolved.flags").read_text().splitlines()
+        raise StopIteration(cli.parse(TrainConfig, flags)[0])
+
+    monkeypatch.setattr("mlcls_tf.jobs.training.learn", learn)
+    more, recipes = write_photos(tmp_path / "more", SHOWN * 2, seed=100), []
+    config = dataclasses.replace(labelled, unlabelled=more, head_epochs=None)
+    for _ in range(2):
+        with pytest.raises(StopIteration) as stopped:
+            train(config)
+        config = stopped.value.value
+    assert recipes[0] == recipes[1]
 
 
 def test_many_unlabelled_photos_teach_a_head(config, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ import mlcls_tf
 from mlcls_tf import export
 from mlcls_tf.jobs import training
 from mlcls_tf.jobs.config import ExportConfig, TrainConfig
+from mlcls_tf.jobs.run_folder import RunFolder
 from mlcls_tf.jobs.training import train
 from mlcls_tf.model.folder import StoredModel
 from tfrecords_tools.base import files
@@ -86,6 +87,16 @@ def test_a_refused_command_touches_nothing(finished, change, message):
     with pytest.raises(UserError, match=message):
         train(dataclasses.replace(finished, **change))
     assert contents(finished.model_dir) == before
+
+
+def test_more_images_are_not_reported_as_another_head_epochs(tmp_path):
+    old = {"flags": {"head_epochs": 60}, "images": 96, "data": "a", "trunk": ""}
+    new = old | {"flags": {"head_epochs": 50}}
+    run = RunFolder(tmp_path)
+    run.identity_file.write_text(json.dumps(old))
+    assert run.differences(new) == ["--head_epochs was 60, and is now 50"]
+    (only,) = run.differences(new | {"images": 136, "data": "b"})
+    assert only.startswith("the data has changed")
 
 
 def test_overwrite_withdraws_the_results_and_keeps_the_model_until_there_is_another(
