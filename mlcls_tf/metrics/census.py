@@ -54,8 +54,8 @@ def describe_labels(
     images = support.sides(states[train])[0]
     order = np.argsort(-images, kind="stable")
 
-    def counts(chosen: np.ndarray, limit: int = 8) -> str:
-        return listed((f"{classes[i]} ({images[i]:,})" for i in order if chosen[i]), limit)
+    def counts(chosen: np.ndarray, limit: int = 8, numbers: np.ndarray = images) -> str:
+        return listed((f"{classes[i]} ({numbers[i]:,})" for i in order if chosen[i]), limit)
 
     lines = [f"Training images for each tag: {counts(positives > 0, _COUNTS_SHOWN)}."]
     unseen, constant = positives == 0, (positives > 0) & (negatives == 0)
@@ -71,9 +71,10 @@ def describe_labels(
             f"them out: {counts(constant)}."
         )
     if rare.any():
-        how = ", counting related images as one" if (images > positives)[rare].any() else ""
+        how = ", counting near copies as one" if (images > positives)[rare].any() else ""
+        each = counts(rare, numbers=positives)
         lines.append(
-            f"Too rare to learn well, with fewer than {_TOO_RARE} images each{how}: {counts(rare)}."
+            f"Too rare to learn well, with fewer than {_TOO_RARE} images each{how}: {each}."
         )
     if unjudged.any():
         lines.append(

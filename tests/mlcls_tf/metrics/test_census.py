@@ -26,7 +26,7 @@ def test_copies_of_one_photo_hide_neither_a_rare_tag_nor_a_typo():
     lines = describe_labels(["dog", "people", "peolpe"], states, rows, rows, rows // 6)
     counts, rare, typos = lines.splitlines()
     assert counts.endswith(": dog (60), people (60), peolpe (6).")
-    assert rare.endswith("related images as one: peolpe (6).")
+    assert rare.endswith("near copies as one: peolpe (1).")
     assert typos.endswith(": 'peolpe' (6 images) beside 'people' (60).")
 
 

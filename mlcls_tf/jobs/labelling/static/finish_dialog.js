@@ -73,7 +73,8 @@ function stepsOf({ steps, step, detail, percent }) {
 
 function resultOf({ map, judged, images, is_test: isTest, findings, paths, errors }) {
   const where = isTest ? `the ${counted(images, "test photo")}` : counted(images, "held-out photo");
-  const chosen = "Photos that were picked for being hard count in this figure. For ordinary photos, go by the estimate on the page.";
+  const advice = shared.status.estimate?.map ? "go by the estimate on the page" : "label more, until the page shows its own estimate";
+  const chosen = `Photos that were picked for being hard count in this figure. For ordinary photos, ${advice}.`;
   return el("div.result", {},
     map && el("p.figure", {}, el("b", {}, (100 * map[0]).toFixed(1)), `mAP on ${where}, likely ${points(map[1])} to ${points(map[2])}`),
     map && judged[0] < judged[1] && el("p", {}, `That is for ${judged[0]} of the ${judged[1]} tags. The others have too few photos to judge.`),
