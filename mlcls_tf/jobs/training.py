@@ -185,6 +185,8 @@ class Training:
         )
         self._progress.say(learnt.describe_unlabelled(plan))
         self._progress.say(learnt.describe_names(self._classes))
+        states = plan.examples.states[plan.train]
+        self._progress.say(learnt.describe_unlimited(self._classes, states))
         self._progress.say(learnt.describe_groups(self._classes))
         return learnt
 

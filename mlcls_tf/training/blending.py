@@ -22,6 +22,7 @@ from mlcls_tf.runtime.progress import Progress
 from mlcls_tf.training.fit import Fitted
 from mlcls_tf.training.names import SLOPE, Names
 from mlcls_tf.training.trust import Trust, fit_trust, is_worthwhile
+from tfrecords_tools.records.states import ABSENT, PRESENT
 
 _TAUGHT_SHARE = 0.25  # The weight of a head that only the names have taught.
 _ENOUGH_EMPTY = 30  # From so many images without a tag, the labels show what those look like.
@@ -73,6 +74,18 @@ class Learnt:
         ]
         opening = "These tags exclude each other in the labels, so a photo gets one of each line:"
         return "\n  ".join([opening, *groups]) if groups else ""
+
+    def describe_unlimited(self, classes: Sequence[str], states: np.ndarray) -> str:
+        """The classes that neither the names nor the labels keep off photos with none of them."""
+        if self.is_limited is None or self.is_limited.all():
+            return ""
+        if not (states == PRESENT).any() or (states == ABSENT).all(axis=1).any():
+            return ""
+        return (
+            "No training photo is known to have none of the tags, so such photos may wrongly get "
+            f"{listed(compress(classes, ~self.is_limited))}. To teach that, add some to a table "
+            "of labels, with no tags."
+        )
 
     def describe_unlabelled(self, plan: Plan) -> str:
         """What became of the plan's unlabelled images, or "" if it has none."""
