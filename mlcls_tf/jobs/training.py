@@ -149,6 +149,8 @@ class Training:
         say(census.describe_labels(self._classes, *sets, plan.families))
         images = f"{len(plan.train):,} images" if len(plan.train) else "the class names"
         say(f"Model: {run.path}\nTraining on {images}. {plan.note}")
+        if run.summary.exists():
+            say("This run has finished before, so its trained weights are used again.")
         say(self._devices)
         if ready.eval_split != VALIDATION:
             scored = sum(ready.records.splits[name] for name in split_names(ready.eval_split))

@@ -55,6 +55,7 @@ def test_the_same_flags_change_nothing_and_more_epochs_go_on(finished, read_scor
     shutil.copytree(folder / "eval/test", folder / "eval/earlier")
     before, scores = contents(folder / "checkpoints"), read_scores(folder)[1]
     train(finished)
+    assert "has finished before" in capsys.readouterr().out
     assert contents(folder / "checkpoints") == before and (folder / "eval/earlier").is_dir()
     np.testing.assert_allclose(read_scores(folder)[1], scores, atol=1e-6)
 
