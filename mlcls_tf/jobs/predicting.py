@@ -70,10 +70,13 @@ class Predicting:
         if ledger:
             ledger.note(key, classes)
         backlog, failures = Backlog(photos.names(), classes, key, ledger, heatmaps), 0
+        # Rows on the screen show the progress themselves, and a bar would be drawn into them.
+        fills_screen = not (self._output or config.to) and sys.stdout.isatty()
+        show = backlog.new > 1 and not fills_screen
         with (
             self._writer(photos, classes) as write,
             contextlib.closing(worker.tag(backlog.new_photos())) as fresh,
-            progress_bar("predict", backlog.new, "images", show=backlog.new > 1) as bar,
+            progress_bar("predict", backlog.new, "images", show=show) as bar,
         ):
             for name, found in backlog.merged(fresh, bar.update):
                 try:

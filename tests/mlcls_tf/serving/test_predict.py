@@ -141,6 +141,13 @@ def test_a_name_that_is_not_utf8(run, monkeypatch):
     assert lines("tags.jsonl")[0]["image"] == name
 
 
+def test_no_progress_bar_is_drawn_into_rows_on_a_terminal(run, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    for flags, has_bar in [([], False), (["--output=tags.csv"], True)]:
+        run(*flags, "photos")
+        assert ("%|" in capsys.readouterr().err) == has_bar
+
+
 def test_the_scratch_files_of_a_killed_run_are_cleared(run):
     flags = "--output=tags.csv", "--heatmaps=maps", "photos"
     assert run(*flags) == 0
