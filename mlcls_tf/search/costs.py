@@ -4,12 +4,15 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from mlcls_tf.search.shape import Shape
+from mlcls_tf.search.shape import Shape, TrunkSize
 
 # Work that is mostly Python's, in units of `Timing.tracing`.
 _FIT, _ENCODER, _TUNING, _REPORT, _EXPORT = 0.5, 0.7, 1.5, 0.5, 1.2
 _NAMES, _NAMES_EXPORT = 3.0, 2.0
-_NAMES_PASSES = 3.0  # Of the default trunk, until the names have been timed.
+# About as much arithmetic as the names take: their trunk, and a third more for its windows.
+_NAMES_WORK = Shape(
+    {"image_size": 256, "tiles": 1, "layers": None}, TrunkSize(12, 768, 16)
+).trunk_work
 _PICTURES = 100  # About how many images a report shows with their maps.
 _CELL_SECONDS = 2e-5  # Calibrating and reporting, for each class of an image.
 
@@ -70,7 +73,7 @@ class Timing:
             features=self.features * trunk,
             head=self.head * head,
             tuning=self.tuning * trunk * new.tuning_passes / old.tuning_passes,
-            names=self.names or _NAMES_PASSES * self.features,
+            names=self.names or self.features * _NAMES_WORK / old.trunk_work,
             uncached=self.uncached if new.features == old.features else 1,
             names_uncached=self.names_uncached if is_same_size else 1,
         )

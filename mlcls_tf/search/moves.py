@@ -86,10 +86,10 @@ NAMES = Move("the class names", lambda shape: {"names": True}, share=0.5)
 
 MOVES = (
     NAMES,
+    Move("the middle block too", _with_middle, share=0.2),
     Move("larger images", _resized(1.4)),
     Move("still larger images", _resized(1.4), after="larger images"),
     Move("the largest images", _resized(1.4), after="still larger images"),
-    Move("the middle block too", _with_middle, share=0.2),
     Move("a wider trunk", _other_trunk(_WIDER)),
     Move(
         "a trunk that learnt from captions",

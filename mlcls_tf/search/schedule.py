@@ -21,6 +21,7 @@ from tfrecords_tools.base.errors import UserError
 
 _FEWEST_IMAGES, _MOST_IMAGES = 150, 3000
 _TRIALS = 32  # The trunk's pass over a trial's images takes this fraction of the spare time.
+_WORTH_KEEPING = 0.01  # What the defaults would use stays, unless it clearly gains less mAP.
 NO_TIME = "no time"
 
 
@@ -137,7 +138,7 @@ class Search:
         entry = self._trial(name, new, images)
         gains = np.subtract(entry.scores, self._scores(best, images))
         error = float(np.nanstd(gains[1:]))
-        pays = gains[0] > (0 if is_presumed else max(error, 1e-4))
+        pays = gains[0] > max(error, 1e-4) or (is_presumed and gains[0] + error > _WORTH_KEEPING)
         # Its own timing may show that it is dearer than was foreseen.
         fits = self.budget.spare(new._replace(timing=entry.timing)) > -self.budget.leeway
         outcome = ("kept" if fits else "too slow to keep") if pays else "not kept"

@@ -152,6 +152,13 @@ def test_few_labels_get_the_names_even_if_no_trial_can_judge_them():
     assert Machine(**flags).changes(28) == {}
 
 
+def test_the_names_cost_as_much_beside_a_small_model():
+    machine = Machine(sizes=Sizes(800, classes=5), most_images=0, wants_names=True)
+    small = machine.shape({"image_size": 112, "layers": "6"})
+    beside_default = Timing(features=0.25).scaled(machine.first, machine.first).names
+    assert 0.55 < beside_default < Timing(features=0.028).scaled(small, small).names < 1
+
+
 def test_a_short_limit_gets_a_smaller_model_and_a_shorter_one_the_least_that_would_do():
     machine = Machine()
     assert machine.changes(75)["image_size"] < 252 and machine.now <= 75
