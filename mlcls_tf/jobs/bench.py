@@ -98,8 +98,7 @@ class Bench:
         shape, timed = self._shape(flags), flags
         if shape.tiles > 1 and not self._ready.parent:  # One tile tells as much, and sooner.
             timed = flags | {"image_size": shape["image_size"] // shape.tiles, "tiles": 1}
-        timing = self._time_few_steps(timed)
-        timing = timing if timed is flags else timing.scaled(self._shape(timed), shape)
+        timing = self._time_few_steps(timed).scaled(self._shape(timed), shape)
         return self._with_cache(self._features_of(flags), shape, timing)
 
     def trial(

@@ -1,6 +1,5 @@
 """The candidates of a search, and what it needs of whatever runs them."""
 
-from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 from mlcls_tf.search.costs import Sizes, Timing
@@ -20,7 +19,7 @@ class Bench(Protocol):
     """
 
     sizes: Sizes
-    kept: Collection[str]
+    kept: set[str]
     first_flags: Flags
     wants_names: bool
     most_images: int
@@ -64,7 +63,7 @@ class Candidate(NamedTuple):
     def changed(self, change: Flags, bench: Bench) -> "Candidate | None":
         """With the speeds that are to be expected. None if the flags contradict each other."""
         shape = bench.shape(flags := self.flags | change)
-        return shape and Candidate(flags, shape, self.timing.scaled(self.shape, shape))
+        return Candidate(flags, shape, self.timing.scaled(self.shape, shape)) if shape else None
 
 
 def untuned(flags: Flags) -> Flags:

@@ -60,14 +60,17 @@ def _with_middle(shape: Shape) -> Flags:
     return {"layers": f"{half['layers']},{shape.depth}"} if half and len(shape.layers) == 1 else {}
 
 
-def _tuned(share: float) -> Callable[[Shape], Flags]:
-    """The last `share` of the blocks. The search raises the epochs to what the time allows."""
+def _tuned(share: float, boost: float) -> Callable[[Shape], Flags]:
+    """The last `share` of the blocks, at `boost` times the trunk's usual rate.
+
+    The search raises the epochs to what the time allows.
+    """
 
     def change(shape: Shape) -> Flags:
         frozen = {"frozen_blocks": int(shape.depth * (1 - share))}
         fitting = _TUNING_BYTES // Shape({**shape.flags, **frozen}, shape.trunk).tuning_bytes
         facts = table.trunk_named(shape["trunk"])
-        rate = 5 * facts.learning_rate
+        rate = boost * facts.learning_rate
         flags = {"epochs": shape["epochs"] or 2, **frozen, "learning_rate": rate, "names": False}
         return (
             flags | {"batch_size": int(min(fitting, 16))}
@@ -96,8 +99,8 @@ MOVES = (
         _other_trunk(_CAPTIONED, image_size=224, tiles=None, layers=None),
         share=0.2,
     ),
-    Move("tuning the last blocks", _tuned(1 / 3), share=0.45),
-    Move("tuning every block", _tuned(1)),
+    Move("tuning the last blocks", _tuned(1 / 3, boost=5), share=0.45),
+    Move("tuning every block", _tuned(1, boost=1)),
     Move("quarter turns", lambda shape: {"turns": True} if shape["epochs"] else {}, share=0.2),
     *(
         Move(name, change, share=0.5, on_all_images=True)
@@ -115,9 +118,9 @@ ECONOMIES = (
     Move("fewer epochs", lambda shape: {"epochs": 3} if shape["epochs"] > 3 else {}),
     # Tiles are there for small objects, which need the pixels more than the blocks.
     Move("half of the trunk", lambda shape: _halved(shape) if shape.tiles > 1 else {}),
-    Move("smaller images", _resized(0.78)),
+    *[Move("smaller images", _resized(0.88))] * 2,
     Move("two folds", lambda shape: {"folds": 2} if shape["folds"] > 2 else {}),
-    Move("smaller images", _resized(0.78)),
+    *[Move("smaller images", _resized(0.88))] * 2,
     Move("half of the trunk", _halved),
     Move("no folds", lambda shape: {"folds": 0}),
     Move("smaller images", _resized(0.72)),

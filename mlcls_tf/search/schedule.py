@@ -101,7 +101,8 @@ class Search:
         tried = [each.flags | {"epochs": 0} for each in self._log.entries if each.scores]
         if not pairs or pairs[0][0].flags != self.best.flags:
             return
-        if pairs[0][1].flags | {"epochs": 0} in tried:  # As where a trunk has no blocks to freeze.
+        first = pairs[0][1]
+        if first.flags | {"epochs": 0} in tried:  # As where a trunk has no blocks to freeze.
             return
         images, verdict = self._images(move), NO_TIME
         is_presumed = move is moves.NAMES and self._bench.wants_names
@@ -111,15 +112,15 @@ class Search:
                     self._bench.fetch(new.flags, self.budget.spare(self.best) * move.share)
                     if fitting := self._affordable(move, parent, new, images):
                         return self._compare(move.name, fitting, images, is_presumed)
-            if is_presumed and self.budget.spare(new := pairs[0][1]) > 0:
-                self._bench.fetch(new.flags, self.budget.spare(new))
-                return self._add(Entry(move.name, new.flags, new.timing, True, "kept untried"))
+            if is_presumed and self.budget.spare(first) > 0:
+                self._bench.fetch(first.flags, self.budget.spare(first))
+                return self._add(Entry(move.name, first.flags, first.timing, True, "kept untried"))
         except TimeoutError:
             verdict = "stopped, as it took too long"
         except UserError as error:
             verdict = f"failed. {error}"
         if images:
-            self._add(Entry(move.name, pairs[0][1].flags, Timing(), verdict=verdict))
+            self._add(Entry(move.name, first.flags, Timing(), verdict=verdict))
 
     def _affordable(
         self, move: Move, parent: Candidate, new: Candidate, images: int
