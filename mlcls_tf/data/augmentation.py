@@ -1,7 +1,7 @@
 """Random crops, flips and quarter turns.
 
-A crop is float [5]: its top, left, bottom and right in fractions of the image, and then its view.
-The view is 1 if it is mirrored, plus 2 for each quarter turn that follows, counter-clockwise.
+A crop is float [5]: its top, left, bottom and right in fractions of the image, and then its
+orientation: 1 if it is mirrored, plus 2 for each counter-clockwise quarter turn that follows.
 """
 
 import numpy as np
@@ -25,8 +25,8 @@ def random_crops(
     height = area ** (0.25 + 0.5 * shape)
     width = area / height
     top, left = down * (1 - height), across * (1 - width)
-    view = ((coin < 0.5) & flips) + 2 * (np.floor(8 * coin) % 4) * turns
-    crops = [top, left, top + height, left + width, view]
+    orientation = ((coin < 0.5) & flips) + 2 * (np.floor(8 * coin) % 4) * turns
+    crops = [top, left, top + height, left + width, orientation]
     return np.column_stack(crops).astype(np.float32)
 
 
@@ -42,6 +42,6 @@ def cut_out(image: tf.Tensor, crop: tf.Tensor) -> tf.Tensor:
     sides = tf.cast(tf.shape(image)[:2], tf.float32)
     starts, stops = tf.unstack(tf.cast(tf.round(tf.reshape(crop[:4], [2, 2]) * sides), tf.int32))
     window = tf.slice(image, tf.pad(starts, [[0, 1]]), tf.concat([stops - starts, [-1]], 0))
-    view = tf.cast(crop[4], tf.int32)
-    flipped = tf.cond(view % 2 == 1, lambda: tf.reverse(window, [1]), lambda: window)
-    return tf.image.rot90(flipped, view // 2)
+    orientation = tf.cast(crop[4], tf.int32)
+    flipped = tf.cond(orientation % 2 == 1, lambda: tf.reverse(window, [1]), lambda: window)
+    return tf.image.rot90(flipped, orientation // 2)

@@ -39,8 +39,7 @@ class Head:
         outputs = {**maps.class_maps(neck, spec.classes), "embedding": embedding}
         self.top = keras.Model(features, outputs, name="top")
         self.grid: int = neck.shape[1]
-        if first.spec.facts.any_size:
-            self.top.input_spec = keras.InputSpec(ndim=4)
+        self.top.input_spec = keras.InputSpec(ndim=len(features.shape))  # For other grids too.
         pretrained = weights.named_weights(self.top).items()
         weights.assign({k: v for k, v in pretrained if k in first.first_neck}, first.first_neck)
 

@@ -45,11 +45,19 @@ class Standardise(keras.layers.Layer):
         return (features - self.mean) * self.gain
 
 
+class Square(keras.layers.Layer):
+    """Cells [N, S * S, D] to [N, S, S, D], for any S, because training may give a sample."""
+
+    def call(self, cells: tf.Tensor) -> tf.Tensor:
+        side = math.isqrt(cells.shape[1])
+        return tf.reshape(cells, [-1, side, side, cells.shape[2]])
+
+
 def _tokens(x: keras.KerasTensor, spec: HeadSpec, encoder: Encoder) -> keras.KerasTensor:
     """Standardisation and a 1x1 layer of 512 units, on the tokens of a large pretrained trunk."""
     side, depth, policy = math.isqrt(x.shape[1]), x.shape[2], encoder.runtime.policy
     tokens = ops.cast(x, "float32")
-    grid = ops.reshape(tokens[:, 1:], (-1, side, side, depth))
+    grid = Square(name="square")(tokens[:, 1:])
     if cells := spec.map_size:
         if side % cells:
             raise UserError(f"--map_size={cells} does not divide the trunk's grid of {side} cells.")

@@ -15,7 +15,12 @@ from tfrecords_tools.records.states import ABSENT, PRESENT
 
 
 def activation_loss(
-    activation: tf.Tensor, masks: tf.Tensor, boxed: tf.Tensor, states: tf.Tensor, form: str
+    activation: tf.Tensor,
+    masks: tf.Tensor,
+    boxed: tf.Tensor,
+    states: tf.Tensor,
+    form: str,
+    weights: tf.Tensor | float = 1.0,
 ) -> tf.Tensor:
     """L_act, Eq. 6: the Euclidean norm of each class's map minus its summed box masks.
 
@@ -28,11 +33,42 @@ def activation_loss(
         states: [N, C].
         form: `norm` as written, or `rms`, divided by the root of H * W so that lambda means the
             same on any grid.
+        weights: [N, H, W, 1], where the cells are a sample: how many cells each stands for.
     """
     reduce = {"norm": tf.reduce_sum, "rms": tf.reduce_mean}[form]
-    distances = _root(reduce(tf.square(activation - masks), axis=[1, 2]))
+    distances = _root(reduce(weights * tf.square(activation - masks), axis=[1, 2]))
     counts = (states == ABSENT) | ((states == PRESENT) & boxed)
     return tf.reduce_sum(tf.where(counts, distances, 0.0), axis=1)
+
+
+def peak_loss(
+    evidence: tf.Tensor,
+    masks: tf.Tensor,
+    states: tf.Tensor,
+    pool: Callable[[tf.Tensor], tf.Tensor],
+) -> tf.Tensor:
+    """Makes a present class earn its logit inside its boxes, and be absent outside them.
+
+    The first term is minus the log of the share of the map's softmax that lies in the boxes. The
+    second is the cross-entropy of the rest of the image, as a negative. Neither is in the paper.
+    Its L_act is a mean over the cells, to which a small object adds almost nothing.
+
+    Args:
+        evidence: [N, H, W, C], log-odds for each cell.
+        masks: [N, H, W, C]. A class without one adds nothing.
+        states: [N, C].
+        pool: The head's log-mean-exp, from `evidence` to logits [N, C].
+    """
+
+    def logits_of(shares: tf.Tensor) -> tf.Tensor:
+        return pool(evidence + tf.math.log(tf.clip_by_value(shares, 1e-6, 1)))
+
+    most = tf.reduce_max(masks, axis=[1, 2], keepdims=True)
+    inside = logits_of(masks / tf.clip_by_value(most, 1e-9, 1))
+    outside = logits_of(tf.cast(masks == 0, tf.float32))
+    terms = pool(evidence) - inside + tf.nn.softplus(outside)
+    counts = (states == PRESENT) & (most[:, 0, 0] > 0)
+    return tf.reduce_sum(tf.where(counts, terms, 0.0), axis=1)
 
 
 class Targets(NamedTuple):

@@ -10,7 +10,7 @@ from mlcls_tf.training.summaries import Log
 from tfrecords_tools.images.decoding import open_upright
 from tfrecords_tools.records.states import PRESENT
 
-_LOOKS, _IMAGES, _PICTURES = 5, 500, 6
+_LOOKS, _IMAGES, _PICTURES = 5, 200, 6
 
 
 def monitor(

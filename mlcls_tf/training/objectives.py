@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mlcls_tf.data import augmentation, cached, pixels, targets
+from mlcls_tf.data import augmentation, cached, cells, pixels, targets
 from mlcls_tf.data.inference import Loader, Tensors
 from mlcls_tf.data.splits import Plan
 from mlcls_tf.encoders.encoder import Encoder
@@ -21,15 +21,19 @@ from tfrecords_tools.records.states import ABSENT, UNKNOWN
 
 def head(model: Head, features: Features, plan: Plan, recipe: Recipe) -> Objective:
     """The neck and the maps, on one encoder's cached features."""
-    grid = _mask_grid(model, plan, recipe)
+    grid, side = _mask_grid(model, plan, recipe), model.grid
+    is_papers_loss = grid and recipe.act_loss != "peak"  # That is defined on every cell.
+    if features.encoders[0].spec.facts.gives_tokens and not (recipe.map_size or is_papers_loss):
+        side = cells.sample_side(model.grid, _boxed_share(plan) if grid else 0)
 
     def load(keys: tf.Tensor) -> Tensors:
         rows, mirrored = keys[:, 0], keys[:, 1] % (1 + recipe.cached_flips)
         (inputs,) = features.of(features.load(tf.stack([rows, mirrored], axis=1)))
         crops = tf.numpy_function(augmentation.whole_crops, [mirrored], tf.float32)
-        return {"inputs": inputs, **targets.load(plan.examples, rows, crops, grid)}
+        batch = {"inputs": inputs, **targets.load(plan.examples, rows, crops, grid)}
+        return cells.sampled(batch, keys, side, recipe.seed) if side < model.grid else batch
 
-    return _classifying(model.top, load, plan, recipe)
+    return _classifying(model.top, model, load, plan, recipe)
 
 
 def whole(model: Head, encoder: Encoder, plan: Plan, recipe: Recipe) -> Objective:
@@ -38,7 +42,7 @@ def whole(model: Head, encoder: Encoder, plan: Plan, recipe: Recipe) -> Objectiv
     load = pixels.augmented(
         plan.examples, size, grid, recipe.min_crop, recipe.flips, recipe.seed, recipe.turns
     )
-    return _classifying(classifier(encoder, model), load, plan, recipe)
+    return _classifying(classifier(encoder, model), model, load, plan, recipe)
 
 
 def classifier(encoder: Encoder, model: Head) -> keras.Model:
@@ -69,32 +73,43 @@ def _mask_grid(model: Head, plan: Plan, recipe: Recipe) -> int | None:
     return model.grid if has_boxes and recipe.act_loss != "none" else None
 
 
-def _classifying(model: keras.Model, load: Loader, plan: Plan, recipe: Recipe) -> Objective:
+def _boxed_share(plan: Plan) -> float:
+    """The share of the training rows' tags that have boxes, where soft targets count as tags."""
+    boxed = sum(len(np.unique(plan.examples.boxes[row][:, 0])) for row in plan.train)
+    return boxed / max(losses.class_counts(plan, plan.train)[0].sum(), 1)
+
+
+def _classifying(
+    model: keras.Model, head: Head, load: Loader, plan: Plan, recipe: Recipe
+) -> Objective:
     soft = {} if plan.chances is None else {"chances": plan.chances.astype(np.float32)}
     chances = cached.from_arrays(**soft)
-    terms = _classifier_losses(model, plan, recipe)
+    terms = _classifier_losses(model, head, plan, recipe)
     return Objective(model, model.trainable_weights, lambda keys: load(keys) | chances(keys), terms)
 
 
 def _classifier_losses(
-    model: keras.Model, plan: Plan, recipe: Recipe
+    model: keras.Model, head: Head, plan: Plan, recipe: Recipe
 ) -> Callable[[Tensors], Tensors]:
     """Eq. 5: L_act + lambda * L_cls."""
     weights = losses.rarity_weights(*losses.class_counts(plan, plan.train), recipe.positive_weight)
+    to_evidence, pool = map(head.top.get_layer, ("evidence", "classification"))
 
     def terms(batch: Tensors) -> Tensors:
-        outputs = model(tf.cast(batch["inputs"], tf.float32), training=True)
+        activation = model(tf.cast(batch["inputs"], tf.float32), training=True)["activation"]
+        evidence, shares = to_evidence(activation), batch.get("weights", 1.0)
+        if "weights" in batch:
+            evidence += tf.math.log(shares)
         states, chances = batch["states"], batch.get("chances")
-        cls = losses.class_loss(
-            recipe.class_loss, outputs["classification"], states, weights, chances
-        )
+        cls = losses.class_loss(recipe.class_loss, pool(evidence), states, weights, chances)
         if "masks" not in batch:
             return {"classification": cls, "total": recipe.cls_lambda * cls}
         if chances is not None:  # The map of a class that may well be present need not be empty.
             states = tf.where((states == ABSENT) & (chances > 0.1), UNKNOWN, states)
-        act = losses.activation_loss(
-            outputs["activation"], batch["masks"], batch["boxed"], states, recipe.act_loss
-        )
+        masks, form = batch["masks"], "norm" if recipe.act_loss == "norm" else "rms"
+        act = losses.activation_loss(activation, masks, batch["boxed"], states, form, shares)
+        if recipe.act_loss == "peak":
+            act += losses.peak_loss(evidence, masks, states, pool)
         return {"activation": act, "classification": cls, "total": act + recipe.cls_lambda * cls}
 
     return terms

@@ -56,10 +56,11 @@ class Recipe:
         "The loss on the tags, the first paper's L_cls.",
         choices=("sigmoid", "softmax", "euclidean", "asymmetric"),
     )
-    act_loss: str = _loss(
-        "rms",
-        "The loss between the maps and the boxes, the first paper's L_act.",
-        choices=("rms", "norm", "none"),
+    act_loss: str | None = _loss(
+        None,
+        "The loss between the maps and the boxes, the first paper's L_act. peak is rms and terms "
+        "that put each map's peak in a box. Default: by trunk.",
+        choices=("peak", "rms", "norm", "none"),
     )
     cls_lambda: float = _loss(3.0, "The weight of the loss on the tags, beside that on the maps.")
 
@@ -109,6 +110,7 @@ class Recipe:
         defaults: dict = {
             "learning_rate": trunk.learning_rate,
             "head_learning_rate": trunk.head_learning_rate,
+            "act_loss": "peak" if trunk.gives_tokens else "rms",
             "head_epochs": head_epochs if trunk.pretrained else 0,
             "epochs": 0 if trunk.pretrained else 30,
         }

@@ -58,11 +58,11 @@ def test_crop_by_hand():
     assert turned.numpy()[..., 0].tolist() == [[3, 7], [2, 6]]
 
 
-def test_turns_give_every_view_equally_often_and_mirror_only_with_flips():
+def test_turns_give_every_orientation_equally_often_and_mirror_only_with_flips():
     draws = np.tile(np.arange(0.5, 16)[:, None] / 16, 5)
     for flips, expected in [(True, [2] * 8), (False, [4, 0] * 4)]:
-        views = augmentation.random_crops(draws, 0.5, flips, turns=True)[:, 4]
-        assert np.bincount(views.astype(int), minlength=8).tolist() == expected
+        orientations = augmentation.random_crops(draws, 0.5, flips, turns=True)[:, 4]
+        assert np.bincount(orientations.astype(int), minlength=8).tolist() == expected
 
 
 def test_one_pixel_does_not_vanish():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from mlcls_tf.heads.maps import LogMeanExp
 from mlcls_tf.training import losses
 from tfrecords_tools.records.states import ABSENT, PRESENT, UNKNOWN
 
@@ -68,3 +69,24 @@ def test_activation_loss_has_a_gradient_at_zero():
             activation, tf.zeros([1, 2, 2, 1]), [[False]], tf.constant([[ABSENT]]), "norm"
         )
     np.testing.assert_array_equal(tape.gradient(found, activation), np.zeros((1, 2, 2, 1)))
+
+
+def test_peak_loss_by_hand():
+    """The cells' odds are 1, 2, 3 and 4, for each of five classes."""
+    evidence = tf.math.log(tf.tile(tf.reshape([1.0, 2, 3, 4], [1, 2, 2, 1]), [1, 1, 1, 5]))
+    masks = np.zeros((1, 2, 2, 5), np.float32)
+    masks[0, 0, 1, 0] = 0.01  # A box far smaller than its cell counts as the whole cell.
+    masks[0, 1, :, 1] = [3, 0.5]  # Three boxes in one cell count once.
+    masks[0, 0, 0, 2] = 1
+    states = tf.constant([[PRESENT, PRESENT, UNKNOWN, PRESENT, ABSENT]])
+    inside = -math.log(2 / 10) - math.log((3 + 4 / 2) / 10)
+    outside = math.log(1 + (1 + 3 + 4) / 4) + math.log(1 + (1 + 2) / 4)
+    found = losses.peak_loss(evidence, masks, states, LogMeanExp())
+    np.testing.assert_allclose(found, [inside + outside], rtol=1e-5)
+
+
+def test_a_weighted_cell_counts_as_so_many_cells():
+    activation, states = np.float32([3, 1]).reshape(1, 1, 2, 1), tf.constant([[ABSENT]])
+    weights = np.float32([0.5, 1.5]).reshape(1, 1, 2, 1)
+    found = losses.activation_loss(activation, 0 * activation, [[False]], states, "rms", weights)
+    np.testing.assert_allclose(found, [math.sqrt((9 + 1 + 1 + 1) / 4)], rtol=1e-6)
