@@ -27,6 +27,7 @@ class Trunk:
         built_in: Whether --trunk names it by its key in the table, and not by a location.
         revisions: Its Hugging Face repositories, each with the commit that we tested. A built-in
             trunk downloads the first.
+        depths: How many blocks each of those has, where the trunk is divisible.
         weights_flag: The flag that gives a local copy of its weights.
         model_types: The values of `model_type` in the Hugging Face models that it reads.
         keras_hub_classes: The KerasHub backbones whose weights it takes over, by `from_backbone`.
@@ -45,6 +46,7 @@ class Trunk:
     pretrained: bool = True
     built_in: bool = False
     revisions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    depths: Mapping[str, int] = dataclasses.field(default_factory=dict)
     weights_flag: str = "--trunk"
     model_types: tuple[str, ...] = ()
     keras_hub_classes: tuple[str, ...] = ()
@@ -69,6 +71,11 @@ TRUNKS = {
             "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
             WIDER_MODEL: "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
             "facebook/dinov2-large": "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+        },
+        depths={
+            "facebook/dinov2-small": 12,
+            "facebook/dinov2-base": 12,
+            "facebook/dinov2-large": 24,
         },
         model_types=("dinov2", "dinov2_with_registers"),
         keras_hub_classes=("DINOV2Backbone",),

@@ -100,7 +100,9 @@ class _TrainInputs(RunOptions):
         "The network that computes features: hf://OWNER/MODEL, a folder, a KerasHub preset, "
         f"{table.built_in_names()}. Default: {table.DEFAULT_TRUNK}.",
     )
-    image_size: int | None = _trunk(None, "The side of the square input. Default: by trunk.")
+    image_size: int | None = _trunk(
+        None, "The side of the square input. Default: by trunk, and larger for small boxes."
+    )
     tiles: int | None = _trunk(
         None,
         "Read the input as so many tiles a side, which is quicker for a large one. For DINOv2.",
@@ -183,7 +185,8 @@ class TrainConfig(Recipe, _TrainInputs):
         if self.unlabelled and not self.allows_names:
             raise UserError(f"The class names tag the photos of --unlabelled. {self.names_advice}")
         size = self.image_size or self.facts.image_size * (self.tiles or 1)
-        filled = dataclasses.replace(self, trunk=self.trunk_name, image_size=size)
+        tiles = None if self.tiles == 1 else self.tiles  # A run has one identity, however spelt.
+        filled = dataclasses.replace(self, trunk=self.trunk_name, image_size=size, tiles=tiles)
         return filled.resolved(self.facts, images)
 
     def _check_trunk(self) -> None:

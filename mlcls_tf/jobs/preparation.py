@@ -8,6 +8,8 @@ from mlcls_tf.data.split_names import VALIDATION, split_names
 from mlcls_tf.data.splits import Plan, default_eval_split, plan_splits, with_unlabelled
 from mlcls_tf.encoders import pretrained, weights
 from mlcls_tf.encoders.encoder import Encoder
+from mlcls_tf.encoders.spec import Pretrained
+from mlcls_tf.jobs import input_size
 from mlcls_tf.jobs.config import TrainConfig
 from mlcls_tf.jobs.run_folder import RunFolder
 from mlcls_tf.metrics import census
@@ -37,6 +39,7 @@ class Prepared:
         parent: The model of --init_from, or the run's own copy of it.
         parent_model: The same, loaded.
         parent_seen: The images that it has trained on.
+        size_note: Why the input has its size, or "" if that is the usual or a given one.
     """
 
     config: TrainConfig
@@ -50,13 +53,13 @@ class Prepared:
     parent: StoredModel | None
     parent_model: Model | None
     parent_seen: Seen
+    size_note: str = ""
 
 
 def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Cluster) -> Prepared:
     """Fills in the defaults, splits the data and builds the encoders."""
-    given, trained = config, split_names(config.train_split)
-    config = config.for_images(sum(records.splits.get(name, 0) for name in trained))
-    parent, plan = _parent_and_plan(config, records, run)
+    given = config
+    config, size_note, parent, plan = _settle(given, records, run)
     if len(plan.train):
         census.check_learnable(records.classes, plan.examples.states[plan.train])
     elif not given.allows_names:
@@ -64,7 +67,6 @@ def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Clus
     taught = _with_unlabelled(given, records, plan, cluster) if given.allows_names else plan
     eval_split = _eval_split(config, records)
 
-    assert config.image_size, "The defaults are filled in."
     with cluster.strategy.scope():
         runtime = choose_runtime(config.precision, config.facts.gains_from_16_bits)
         if parent:
@@ -72,14 +74,7 @@ def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Clus
             parent_model, digest = parent.load(runtime), ""
             first = parent_model.encoders[0]
         else:
-            found = pretrained.find(
-                config.trunk_name,
-                config.image_size,
-                config.output_stride,
-                config.vgg_weights,
-                layers=config.layer_numbers,
-                tiles=config.tiles or 1,
-            )
+            found = _find(config)
             parent_model, digest = None, weights.digest_of(found.trunk) if found.trunk else ""
             first = pretrained.first_encoder(found, runtime, config.seed)
     # A transformer computes the same either way, so tuning shares a frozen run's features.
@@ -89,7 +84,39 @@ def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Clus
     encoders = list(map(first.like, first.spec.at_sizes(config.second_size, config.flips)))
     seen = parent.seen if parent else Seen()
     data = records, plan, taught, eval_split
-    return Prepared(config, given, *data, encoders, digest, parent, parent_model, seen)
+    return Prepared(config, given, *data, encoders, digest, parent, parent_model, seen, size_note)
+
+
+def _filled(given: TrainConfig, records: Records) -> TrainConfig:
+    trained = split_names(given.train_split)
+    return given.for_images(sum(records.splits.get(name, 0) for name in trained))
+
+
+def _find(config: TrainConfig) -> Pretrained:
+    assert config.image_size, "The defaults are filled in."
+    place = config.trunk_name, config.image_size, config.output_stride, config.vgg_weights
+    return pretrained.find(*place, layers=config.layer_numbers, tiles=config.tiles or 1)
+
+
+def _matches(config: TrainConfig, records: Records, plan: Plan, run: RunFolder) -> bool:
+    """Whether the folder holds a run with these flags and this data."""
+    return not run.differences(run.identity(config, plan, records.classes, None))
+
+
+def _with_defaults(
+    given: TrainConfig, records: Records, plan: Plan, run: RunFolder
+) -> tuple[TrainConfig, str]:
+    """The flags with today's defaults, or with those that the run in the folder began with."""
+    larger, note = input_size.for_boxes(given, plan.examples.subset(plan.train))
+    earlier = _filled(dataclasses.replace(given, act_loss=given.act_loss or "rms"), records)
+    if run.has_work() and _matches(earlier, records, plan, run):
+        if larger != given:
+            note = (
+                f"This run keeps its {earlier.image_size} pixels. Its objects are small, so a new "
+                f"one would have {input_size.spelt(larger)}."
+            )
+        return earlier, note
+    return _filled(larger, records), note
 
 
 def _with_unlabelled(config: TrainConfig, records: Records, plan: Plan, cluster: Cluster) -> Plan:
@@ -106,23 +133,28 @@ def _with_unlabelled(config: TrainConfig, records: Records, plan: Plan, cluster:
     return with_unlabelled(plan, more, config.cache_path)
 
 
-def _parent_and_plan(
-    config: TrainConfig, records: Records, run: RunFolder
-) -> tuple[StoredModel | None, Plan]:
-    """A run that goes on keeps the warm start that it began with; a new one reads --init_from."""
+def _settle(
+    given: TrainConfig, records: Records, run: RunFolder
+) -> tuple[TrainConfig, str, StoredModel | None, Plan]:
+    """The filled flags, the note on their size, the warm start and the plan.
 
-    def start_from(model_dir: Path | None) -> tuple[StoredModel | None, Plan]:
+    A run that goes on keeps the warm start that it began with; a new one reads --init_from.
+    """
+
+    def start_from(model_dir: Path | None) -> tuple[TrainConfig, str, StoredModel | None, Plan]:
         parent = StoredModel.open(model_dir) if model_dir else None
-        folds, seen = _folds(config, parent), parent.seen if parent else None
-        splits = config.train_split, config.val_split
-        return parent, plan_splits(records, config.cache_path, *splits, folds, seen)
+        flags = input_size.like_parent(given, parent.encoders[0]) if parent else given
+        folds, seen = _folds(_filled(flags, records), parent), parent.seen if parent else None
+        plan = plan_splits(
+            records, given.cache_path, given.train_split, given.val_split, folds, seen
+        )
+        return *_with_defaults(flags, records, plan, run), parent, plan
 
-    if config.init_from and run.started_from(config.init_from):
-        parent, plan = start_from(run.initial)
-        may_replace = config.overwrite or not run.has_work()
-        if not (may_replace and run.differences(run.identity(config, plan, records.classes))):
-            return parent, plan
-    return start_from(path_of(config.init_from) if config.init_from else None)
+    if given.init_from and run.started_from(given.init_from):
+        config, note, parent, plan = start_from(run.initial)
+        if _matches(config, records, plan, run) or (run.has_work() and not given.overwrite):
+            return config, note, parent, plan
+    return start_from(path_of(given.init_from) if given.init_from else None)
 
 
 def _folds(config: TrainConfig, parent: StoredModel | None) -> int | None:

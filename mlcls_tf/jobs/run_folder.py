@@ -98,9 +98,9 @@ class RunFolder:
                 )
 
     def identity(
-        self, config: TrainConfig, plan: Plan, classes: tuple[str, ...], trunk_digest: str = ""
+        self, config: TrainConfig, plan: Plan, classes: tuple[str, ...], trunk_digest: str | None
     ) -> dict[str, Any]:
-        """Everything that the checkpoints depend on."""
+        """Everything that the checkpoints depend on. A digest of None matches any."""
         flags = {name: value for name, value in vars(config).items() if name not in _FREE}
         data = hashlib.sha256(json.dumps([plan.examples.fingerprint(), classes]).encode())
         return {
@@ -126,7 +126,7 @@ class RunFolder:
                 f"the data has changed (images, labels, boxes or classes; {stored['images']:,} "
                 f"images then, {identity['images']:,} now)"
             )
-        if stored.get("trunk", identity["trunk"]) != identity["trunk"]:
+        if identity["trunk"] not in (None, stored.get("trunk", identity["trunk"])):
             found.append("the pretrained weights of the trunk have changed")
         for name, value in identity["flags"].items():
             if name == "head_epochs" and stored["images"] != identity["images"]:

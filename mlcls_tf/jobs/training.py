@@ -151,6 +151,7 @@ class Training:
         say(f"Model: {run.path}\nTraining on {images}. {plan.note}")
         if run.summary.exists():
             say("This run has finished before, so its trained weights are used again.")
+        say(ready.size_note)
         say(self._devices)
         if ready.eval_split != VALIDATION:
             scored = sum(ready.records.splits[name] for name in split_names(ready.eval_split))
