@@ -134,7 +134,7 @@ class TimedRun:
     def _show(self, entry: Entry, is_first: bool) -> None:
         if is_first:
             self.progress.say(
-                f"Looking for the best model that fits in {self.config.time_limit:,g} s. Trials "
+                f"Looking for the best model that fits in {self.config.time_limit:,.10g} s. Trials "
                 f"use training images only, and do not show how good it will be.\n{HEADING}"
             )
         if entry.verdict != NO_TIME:

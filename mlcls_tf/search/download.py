@@ -7,6 +7,8 @@ import sys
 from mlcls_tf.encoders import hub
 from tfrecords_tools.base.errors import UserError
 
+_MOST_SECONDS = 3600
+
 
 def download(repository: str, needed: str, seconds: float) -> None:
     """`hub.hub_folder`, in a process that is ended after `seconds` with a `TimeoutError`."""
@@ -18,7 +20,7 @@ def download(repository: str, needed: str, seconds: float) -> None:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             capture_output=True,
             text=True,
-            timeout=seconds,
+            timeout=min(seconds, _MOST_SECONDS),
         )
     except subprocess.TimeoutExpired as error:
         raise TimeoutError(f"The time ran out while downloading {repository}.") from error

@@ -82,7 +82,7 @@ class Search:
             # The next command will time the machine again, and may find it a little slower.
             least = math.ceil(1.15 * (self._limit + lacking))
             raise UserError(
-                f"--time_limit={self._limit:g} is too short for any model of these images, with "
+                f"--time_limit={self._limit:.10g} is too short for any model of these images, with "
                 f"these flags on this machine. The least that would do is --time_limit={least}."
             )
         name = "the defaults" + f", cut down to {', '.join(made)}" * bool(made)

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 
 from mlcls_tf.data.folds import assign_folds
 from mlcls_tf.data.splits import Plan
-from mlcls_tf.search.trials import Samples, Stopwatch
+from mlcls_tf.search.trials import Samples, Stopwatch, blended
 from tfrecords_tools.records.states import ABSENT, PRESENT
 
 STATES = np.where(np.random.default_rng(0).random((400, 3)) < 0.3, PRESENT, ABSENT).astype(np.int8)
@@ -43,3 +43,15 @@ def test_the_stopwatch_leaves_out_tracing_and_stops_late_work():
     assert (watch.speeds, watch.overhead) == ({"features": 0.25}, 12 - 32 * 0.25)
     with pytest.raises(TimeoutError):
         advance(8)
+
+
+def test_a_blend_gains_from_good_names_and_not_from_noise():
+    rng, truth = np.random.default_rng(2), STATES == PRESENT
+    head, good, noise = (
+        each * (2 * truth - 1) + rng.normal(size=truth.shape) for each in (0.5, 1, 0)
+    )
+    alone, helped, unhelped = (
+        average_precision_score(truth, each)
+        for each in (head, blended(head, good, STATES), blended(head, noise, STATES))
+    )
+    assert helped > alone + 0.2 and unhelped == pytest.approx(alone, abs=0.02)
