@@ -9,11 +9,9 @@ by five folds. Without it, all of them train one head, and val is judged by cros
 import argparse
 import dataclasses
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
-from mlcls_tf.data import cells
 from mlcls_tf.data.splits import Plan
 from mlcls_tf.encoders import pretrained, table
 from mlcls_tf.encoders.features import Features
@@ -26,13 +24,7 @@ from mlcls_tf.training.fit import fit
 from mlcls_tf.training.recipe import Recipe
 from tfrecords_tools.reading import Records
 
-# Each row's --act_loss, and how it chooses the side of its sample.
-ROWS = {
-    "Boxes, every cell": ("rms", cells.sample_side),
-    "Boxes, the default": ("peak", cells.sample_side),
-    "No boxes, every cell": ("none", lambda grid, _: grid),
-    "No boxes, the default": ("none", cells.sample_side),
-}
+ROWS = {"Boxes, every cell": "rms", "Boxes, the default": "peak", "No boxes": "none"}  # --act_loss
 
 
 def measure(features: Features, plan: Plan, act_loss: str, val: np.ndarray) -> list[float]:
@@ -73,9 +65,8 @@ def main() -> None:
         plan = dataclasses.replace(plan, validation=rows, folds=tuple(rows[k::5] for k in range(5)))
 
     print("| | Seconds | mAP | Micro F1 | Pointing game |\n|---|---|---|---|---|")
-    for name, (act_loss, side) in ROWS.items():
-        with mock.patch.object(cells, "sample_side", side):
-            figures = " | ".join(f"{each:.1f}" for each in measure(features, plan, act_loss, val))
+    for name, act_loss in ROWS.items():
+        figures = " | ".join(f"{each:.1f}" for each in measure(features, plan, act_loss, val))
         print(f"| {name} | {figures} |", flush=True)
 
 

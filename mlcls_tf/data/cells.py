@@ -13,27 +13,19 @@ import tensorflow as tf
 from mlcls_tf.data.inference import Tensors
 
 _BOXED_SHARE = 0.5  # Of the chances in an image that has boxes. Its classes get equal parts.
-_LEAST_SIDE = 8
+SIDE = 8  # The root of how many cells are drawn.
+LEAST_BOXED = 0.8  # Unless this share of the tags has boxes, a sample would miss small objects.
 # Multiples of these, modulo 1, spread over a grid more evenly than random numbers (Roberts, 2018).
 _DOWN, _ACROSS = 0.7548776662, 0.5698402910
 
 
-def sample_side(grid: int, boxed_share: float) -> int:
-    """The root of how many cells to draw, where this share of the tags has boxes.
-
-    Boxes say which cells matter. Without them, only a denser sample finds the objects.
-    """
-    return min(grid, _LEAST_SIDE if boxed_share >= 0.8 else max(_LEAST_SIDE, -(-grid // 2)))
-
-
 def sampled(batch: Tensors, keys: tf.Tensor, side: int, seed: int) -> Tensors:
-    """A batch of tokens and `targets.load`, with `side * side` cells of each image.
+    """A batch of tokens and `targets.load`'s masks, with `side * side` cells of each image.
 
     The first token stays. The batch gains the cells' `weights` [N, side, side, 1].
     """
     tokens, count = batch["inputs"], side * side
-    masks = batch.get("masks", tf.zeros_like(tokens[:, 1:, :1], tf.float32))
-    masks = tf.reshape(masks, [-1, tokens.shape[1] - 1, masks.shape[-1]])
+    masks = tf.reshape(batch["masks"], [-1, tokens.shape[1] - 1, batch["masks"].shape[-1]])
     cells, weights = tf.numpy_function(
         lambda masks, keys: sample(chances(masks), count, keys, seed),
         [masks, keys],
@@ -41,11 +33,12 @@ def sampled(batch: Tensors, keys: tf.Tensor, side: int, seed: int) -> Tensors:
     )
     cells = tf.ensure_shape(cells, [None, count])
     inputs = tf.gather(tokens, tf.pad(cells + 1, [[0, 0], [1, 0]]), batch_dims=1)
-    found = batch | {"inputs": inputs, "weights": tf.reshape(weights, [-1, side, side, 1])}
-    if "masks" in batch:
-        masks = tf.gather(masks, cells, batch_dims=1)
-        found["masks"] = tf.reshape(masks, [-1, side, side, masks.shape[-1]])
-    return found
+    masks = tf.gather(masks, cells, batch_dims=1)
+    return batch | {
+        "inputs": inputs,
+        "masks": tf.reshape(masks, [-1, side, side, masks.shape[-1]]),
+        "weights": tf.reshape(weights, [-1, side, side, 1]),
+    }
 
 
 def chances(masks: np.ndarray) -> np.ndarray:

@@ -21,17 +21,18 @@ from tfrecords_tools.records.states import ABSENT, UNKNOWN
 
 def head(model: Head, features: Features, plan: Plan, recipe: Recipe) -> Objective:
     """The neck and the maps, on one encoder's cached features."""
-    grid, side = _mask_grid(model, plan, recipe), model.grid
-    is_papers_loss = grid and recipe.act_loss != "peak"  # That is defined on every cell.
-    if features.encoders[0].spec.facts.gives_tokens and not (recipe.map_size or is_papers_loss):
-        side = cells.sample_side(model.grid, _boxed_share(plan) if grid else 0)
+    grid = _mask_grid(model, plan, recipe)
+    # The paper's forms of L_act are defined on every cell.
+    may_sample = recipe.act_loss == "peak" and (grid or 0) > cells.SIDE and not recipe.map_size
+    may_sample &= features.encoders[0].spec.facts.gives_tokens
+    is_sampled = may_sample and _boxed_share(plan) >= cells.LEAST_BOXED
 
     def load(keys: tf.Tensor) -> Tensors:
         rows, mirrored = keys[:, 0], keys[:, 1] % (1 + recipe.cached_flips)
         (inputs,) = features.of(features.load(tf.stack([rows, mirrored], axis=1)))
         crops = tf.numpy_function(augmentation.whole_crops, [mirrored], tf.float32)
         batch = {"inputs": inputs, **targets.load(plan.examples, rows, crops, grid)}
-        return cells.sampled(batch, keys, side, recipe.seed) if side < model.grid else batch
+        return cells.sampled(batch, keys, cells.SIDE, recipe.seed) if is_sampled else batch
 
     return _classifying(model.top, model, load, plan, recipe)
 

@@ -20,12 +20,11 @@ def test_a_small_object_is_nearly_always_drawn_and_the_weights_undo_that():
     np.testing.assert_allclose(np.mean(weights * (drawn == 7)), 1 / 1296, rtol=0.05)
 
 
-@given(st.integers(0, 5), st.integers(3, 6), st.booleans(), st.integers(0, 2**20))
-def test_tokens_stay_with_their_masks_whatever_else_is_in_the_batch(images, grid, boxed, seed):
+@given(st.integers(0, 5), st.integers(3, 6), st.integers(0, 2**20))
+def test_tokens_stay_with_their_masks_whatever_else_is_in_the_batch(images, grid, seed):
     numbers = np.tile(np.arange(1 + grid**2, dtype=np.float16)[:, None], (images, 1, 3))
     batch = {"inputs": numbers}
-    if boxed:
-        batch["masks"] = np.float32(numbers[:, 1:]).reshape(images, grid, grid, 3) / 64
+    batch["masks"] = np.float32(numbers[:, 1:]).reshape(images, grid, grid, 3) / 64
 
     def sampled(start):
         part = {name: tf.constant(each[start:]) for name, each in batch.items()}
@@ -36,7 +35,6 @@ def test_tokens_stay_with_their_masks_whatever_else_is_in_the_batch(images, grid
     assert found.keys() == {*batch, "weights"} and not found["inputs"][:, 0].any()
     assert all(len(set(each)) == 5 for each in found["inputs"][..., 0])
     np.testing.assert_allclose(found["weights"].mean(axis=(1, 2, 3)), 1, rtol=1e-5)
-    if boxed:
-        np.testing.assert_array_equal(found["masks"].ravel() * 64, found["inputs"][:, 1:].ravel())
+    np.testing.assert_array_equal(found["masks"].ravel() * 64, found["inputs"][:, 1:].ravel())
     for name in found:
         np.testing.assert_array_equal(found[name][1:], rest[name])
