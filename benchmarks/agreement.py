@@ -18,27 +18,20 @@ _ALONE = 40  # How many of the images are also tagged one at a time.
 
 def main(model_dir: Path, records_dir: str, count: int) -> None:
     quiet.import_tensorflow()
-    import tensorflow as tf
+    from mlcls_tf.model.folder import StoredModel
+    from mlcls_tf.serving import comparison
 
     examples = Records(records_dir).examples("test").subset(range(count))
-    files, tagger = [examples.image(row) for row in range(count)], mlcls_tf.load(model_dir)
-    found = list(tagger.predict_many(files))
-    scores = np.array([list(each.scores.values()) for each in found])
-    labels = np.array([np.isin(tagger.classes, each.labels) for each in found])
-    alone = np.array([list(tagger.predict(each).scores.values()) for each in files[:_ALONE]])
-    print(f"Alone and among others, scores differ by {np.abs(alone - scores[:_ALONE]).max():.1e}.")
+    files, model = [examples.image(row) for row in range(count)], StoredModel.open(model_dir).load()
+    both = comparison.answers_of_both(model, model_dir / "saved_model", files)
+    maps = [100 * mean_ap(each["scores"], examples.states) for each in both]
+    print(f"Against the SavedModel, {comparison.describe_gap(*both)}")
+    print(f"The mAP is {maps[0]:.2f}, and the SavedModel's is {maps[1]:.2f}.")
 
-    exported = tf.saved_model.load(model_dir / "saved_model")
-    serve = exported.signatures["serving_default"]
-    batches = [serve(tf.constant(files[at : at + 8])) for at in range(0, count, 8)]
-    served = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
-    gaps = np.abs(served["scores"] - scores)
-    maps = [100 * mean_ap(each, examples.states) for each in (scores, served["scores"])]
-    print(
-        f"Against the SavedModel: {np.mean(gaps <= 0.02):.2%} of scores are within 0.02, and the "
-        f"largest gap is {gaps.max():.3f}; {np.sum(served['labels'] != labels)} of {labels.size:,} "
-        f"labels differ; mAP is {maps[0]:.2f} against {maps[1]:.2f}."
-    )
+    tagger = mlcls_tf.load(model_dir)
+    alone = np.array([list(tagger.predict(each).scores.values()) for each in files[:_ALONE]])
+    gap = np.abs(alone - both[0]["scores"][:_ALONE]).max()
+    print(f"Alone and among others, scores differ by {gap:.1e}.")
 
 
 if __name__ == "__main__":

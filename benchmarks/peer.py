@@ -34,7 +34,9 @@ class Photos(torch.utils.data.Dataset):
         return len(self.paths)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        picture = ImageOps.exif_transpose(Image.open(self.paths[index])).convert("RGB")
+        picture = Image.open(self.paths[index])
+        picture.draft("RGB", (self.size, self.size))  # A large JPEG is decoded at reduced scale.
+        picture = ImageOps.exif_transpose(picture).convert("RGB")
         pixels = np.array(picture.resize((self.size, self.size), Image.Resampling.BILINEAR))
         return (torch.from_numpy(pixels).permute(2, 0, 1) / 255 - MEAN) / STD
 

@@ -23,7 +23,7 @@ from tfrecords_tools.base import cli, files
 from tfrecords_tools.base.errors import UserError
 
 FORMATS = {"onnx": ".onnx", "litert": ".tflite"}
-PHOTOS = ((1, 500, 375), (300, 500, 375), (50, 4000, 3000), (300, 4000, 3000))
+PHOTOS = ((1, 500, 375), (1000, 500, 375), (300, 4000, 3000))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +74,11 @@ class Measures:
         turns = [[command().seconds for command in commands] for _ in range(self._repeats)]
         return [list(each) for each in zip(*turns, strict=True)]
 
+    def _tag(self, photos: Path, model: Path) -> Any:
+        """With a new output each time, since `predict` would otherwise reuse its saved rows."""
+        output = Path(tempfile.mkdtemp(dir=self._work)) / "tags.csv"
+        return measure("mlcls_tf.predict", photos, model_dir=model, output=output)
+
     def convert(self) -> None:
         def convert() -> Any:
             files.remove(self._records)
@@ -100,13 +105,10 @@ class Measures:
             report(name, "images/s", ours, peer)
 
     def predict(self) -> None:
-        output = self._work / "tags.csv"
         for count, width, height in PHOTOS:
             folder = self._work / f"photos{count}x{width}"
             write_photos(folder, count, width, height)
-            ours = functools.partial(
-                measure, "mlcls_tf.predict", folder, model_dir=self._model, output=output
-            )
+            ours = functools.partial(self._tag, folder, self._model)
             peer = functools.partial(
                 measure,
                 "benchmarks.peer",
@@ -182,11 +184,9 @@ class Measures:
         stored = json.loads((plain / "model.json").read_text())
         (plain / "model.json").write_text(json.dumps(stored | {"output": "cnn"}))
         folder = write_photos(self._work / "tagged", 1000, 500, 375)[0].parent
-        predict = functools.partial(
-            measure, "mlcls_tf.predict", folder, output=self._work / "annotated.csv"
-        )
         fused, alone = self._seconds(
-            lambda: predict(model_dir=self._annotated), lambda: predict(model_dir=plain.parent)
+            lambda: self._tag(folder, Path(self._annotated)),
+            lambda: self._tag(folder, plain.parent),
         )
         report("`predict`, 1,000 photos, with the annotator", "s", fused)
         report("The same without it", "s", alone)

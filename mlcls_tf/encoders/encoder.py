@@ -11,9 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from mlcls_tf.data import preprocessing
-from mlcls_tf.encoders import weights
+from mlcls_tf.encoders import eight_bits, weights
 from mlcls_tf.encoders.layers import named_blocks
 from mlcls_tf.encoders.spec import EncoderSpec
+from mlcls_tf.encoders.transformer import Block
 from mlcls_tf.runtime.precision import Runtime
 from tfrecords_tools.base.errors import UserError
 
@@ -40,6 +41,11 @@ class Encoder:
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         """For inference: RGB images [N, S, S, 3] of the `input_size`, 0 to 255, to features."""
+        if self.spec.is_quantized and self.runtime.xla:
+            return eight_bits.image_by_image(self._features, images)
+        return self._features(images)
+
+    def _features(self, images: tf.Tensor) -> tf.Tensor:
         size = self.spec.image_size
         if self.spec.input_size > 2 * size:  # Past a factor of two, a bilinear resize aliases.
             window = self.spec.input_size // size
@@ -102,9 +108,12 @@ class Encoder:
                 layer.trainable = False
 
     def round_kernels(self) -> None:
-        """Rounds the kernels that compute in 16 bits, so that float32 exports match them."""
+        """Rounds the kernels that compute in 8 or 16 bits, so that float32 exports match them."""
         for _, layer in weights.named_layers(self.trunk):
-            if isinstance(kernel := getattr(layer, "kernel", None), keras.Variable):
+            if self.spec.is_quantized:  # Only the blocks' kernels compute in fewer bits.
+                if isinstance(layer, Block):
+                    layer.round_to_integers()
+            elif isinstance(kernel := getattr(layer, "kernel", None), keras.Variable):
                 kernel.assign(tf.cast(tf.cast(kernel, layer.compute_dtype), kernel.dtype))
 
 

@@ -54,6 +54,16 @@ class EncoderSpec:
     def module(self) -> ModuleType:
         return importlib.import_module(f"mlcls_tf.encoders.{self.facts.module}")
 
+    @property
+    def is_quantized(self) -> bool:
+        return self.settings.get("quantized", False)
+
+    def quantized(self, is_quantized: bool) -> "EncoderSpec":
+        """The same encoder with 8-bit products, or without."""
+        settings = {name: value for name, value in self.settings.items() if name != "quantized"}
+        added = {"quantized": True} if is_quantized else {}
+        return dataclasses.replace(self, settings=settings | added)
+
     def at_sizes(self, second_size: int, mirrored: bool) -> tuple["EncoderSpec", ...]:
         """This encoder and, unless `second_size` is 0, one that runs its trunk at that size."""
         first = dataclasses.replace(self, input_size=second_size or self.image_size)

@@ -34,6 +34,7 @@ class Trunk:
         output_strides: The choices of pixels to a cell of the map, if it has a choice.
         any_size: Whether one set of weights takes squares of any side.
         divisible: Whether its module builds it with a spec's `layers` and `tiles`.
+        quantizable: Whether it is built of `transformer.Block`s, which have an 8-bit form.
         gains_from_16_bits: Whether 16-bit products make it faster on a CPU.
         outlier_inputs: The ends of the names of the kernels whose inputs are huge in a few tokens.
     """
@@ -53,6 +54,7 @@ class Trunk:
     output_strides: tuple[int, ...] = ()
     any_size: bool = False
     divisible: bool = False
+    quantizable: bool = False
     gains_from_16_bits: bool = True
     outlier_inputs: tuple[str, ...] = ()
 
@@ -80,12 +82,14 @@ TRUNKS = {
         model_types=("dinov2", "dinov2_with_registers"),
         keras_hub_classes=("DINOV2Backbone",),
         divisible=True,
+        quantizable=True,
     ),
     "siglip": Trunk(
         "siglip",
         image_size=224,
         revisions={NAMES_MODEL: "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"},
         model_types=("siglip",),
+        quantizable=True,
         outlier_inputs=("fc2/kernel",),
     ),
     "dilated_vgg16": Trunk(

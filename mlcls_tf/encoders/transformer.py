@@ -1,7 +1,7 @@
 """The layers that vision transformers share.
 
 A trunk's `settings` give their sizes: `hidden_dim`, `num_heads`, `intermediate_dim` and, if it is
-not `gelu`, the `activation`.
+not `gelu`, the `activation`. With `quantized`, inference uses 8-bit products.
 """
 
 import functools
@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from mlcls_tf.encoders import eight_bits
 from mlcls_tf.encoders.layers import layer_norm
 from mlcls_tf.runtime.precision import Runtime
 from tfrecords_tools.base.errors import UserError
@@ -71,11 +72,13 @@ class Block(keras.layers.Layer):
     Only the matrix products follow the runtime's policy. In inference their results stay in
     float32, which halves the distance from the float32 exports' scores. Only XLA can give such
     products, so inference without it is float32 throughout. Its `gains` are LayerScale's.
+    A `quantized` block takes its weights when it is traced, and is float32 in an export's graph.
     """
 
     def __init__(self, settings: Mapping[str, Any], runtime: Runtime, name: str) -> None:
         super().__init__(name=name)
         self.runtime, self.heads = runtime, settings["num_heads"]
+        self.quantized = settings.get("quantized", False)
         self.activation, self.width = (
             settings.get("activation", "gelu"),
             settings["intermediate_dim"],
@@ -103,13 +106,30 @@ class Block(keras.layers.Layer):
 
     def call(self, tokens: tf.Tensor, training: bool = False) -> tf.Tensor:
         compiled = self.runtime.xla and not training
+        if compiled and self.quantized:
+            return self._in_eight_bits(tokens)
         factors = self.qkv.compute_dtype if training or compiled else "float32"
         results = factors if training else "float32"
         how = _Arithmetic(self.heads, self.activation, factors, results, compiled)
-        layers = (self.norm1, self.qkv, self.mix, self.norm2, self.fc1, self.fc2)
-        weights = [[tf.convert_to_tensor(each) for each in layer.weights] for layer in layers]
+        weights = [[tf.convert_to_tensor(each) for each in layer.weights] for layer in self._parts]
         function = _compiled_block(how) if compiled else functools.partial(_block, how)
         return function(tokens, weights, tf.convert_to_tensor(self.gains))
+
+    def round_to_integers(self) -> None:
+        """Gives the kernels the values that 8-bit products use, for float32 exports to share."""
+        for layer in (self.qkv, self.mix, self.fc1, self.fc2):
+            layer.kernel.assign(np.multiply(*eight_bits.quantized(layer.kernel.numpy())))
+
+    @property
+    def _parts(self) -> tuple[keras.layers.Layer, ...]:
+        return self.norm1, self.qkv, self.mix, self.norm2, self.fc1, self.fc2
+
+    def _in_eight_bits(self, tokens: tf.Tensor) -> tf.Tensor:
+        with tf.init_scope():
+            weights, gains = [layer.get_weights() for layer in self._parts], self.gains.numpy()
+        run = eight_bits.block(weights, gains, self.heads, self.activation, _EPSILON)
+        result = tf.numpy_function(run, [tokens], tf.float32, stateful=False)
+        return tf.ensure_shape(result, tokens.shape)
 
 
 @functools.cache

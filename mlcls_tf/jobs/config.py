@@ -112,6 +112,11 @@ class _TrainInputs(RunOptions):
         "The blocks whose tokens the head reads, such as 6 or 6,12. Later blocks are left out, "
         "which saves their time. For DINOv2. Default: the last.",
     )
+    quantize: bool = _trunk(
+        False,
+        "Run the trunk in 8 bits on the CPU, in training and wherever the model folder is used: "
+        "quicker, and a little less exact. For DINOv2 and SigLIP.",
+    )
     second_size: int = _trunk(
         0,
         "Score each image at this side too, mirrored unless --noflips, and take the mean: slower, "
@@ -189,6 +194,11 @@ class TrainConfig(Recipe, _TrainInputs):
         filled = dataclasses.replace(self, trunk=self.trunk_name, image_size=size, tiles=tiles)
         return filled.resolved(self.facts, images)
 
+    def check_quantizable(self, facts: table.Trunk) -> None:
+        """Refuses --quantize for a trunk that has no 8-bit form."""
+        if self.quantize and not facts.quantizable:
+            raise UserError(f"--quantize applies to DINOv2 and SigLIP only, not to {self.trunk}.")
+
     def _check_trunk(self) -> None:
         facts, size, second = self.facts, self.image_size, self.second_size
         if self.output_stride not in (facts.output_strides or (16,)):
@@ -201,6 +211,8 @@ class TrainConfig(Recipe, _TrainInputs):
             raise UserError(f"--second_size={second} must be from --image_size={size} to twice it.")
         if (self.map_size or self.context) and not facts.gives_tokens:
             raise UserError(f"--map_size and --context do not apply to --trunk={self.trunk}.")
+        if facts.built_in:  # What another trunk is shows only once it is read.
+            self.check_quantizable(facts)
         if self.vgg_weights and facts.weights_flag != "--vgg_weights":
             needed = table.built_in_names(lambda row: row.weights_flag == "--vgg_weights")
             raise UserError(f"--vgg_weights needs --trunk={needed}.")
@@ -216,6 +228,11 @@ class TrainConfig(Recipe, _TrainInputs):
             raise UserError("Nothing would train the classifier: raise --head_epochs or --epochs.")
         if self.turns and not (self.epochs or untrained):
             raise UserError("--turns applies to the crops of --epochs, which is 0.")
+        if self.quantize and self.epochs:
+            raise UserError(
+                "--quantize needs a trunk that stays frozen. Train with --epochs first, and then "
+                "again with --quantize and --init_from."
+            )
         if self.folds == 1:
             raise UserError("--folds must be 0, or at least 2.")
         if self.folds and (self.epochs or untrained):

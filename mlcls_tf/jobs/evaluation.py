@@ -55,7 +55,8 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
             records = Records(ensure_records(config))
         with cluster.strategy.scope():
             model = stored.load()
-        progress.say(devices.describe(cluster, model.encoders[0].runtime)[0])
+        first = model.encoders[0]
+        progress.say(devices.describe(cluster, first.runtime, first.spec.is_quantized)[0])
         cache_dir = feature_cache(config, stored, model)
         evaluator = Evaluator(stored, model, records, cache_dir, cluster, progress)
         trained_on = _training_examples(stored, records)

@@ -8,13 +8,14 @@ from mlcls_tf.data.split_names import VALIDATION, split_names
 from mlcls_tf.data.splits import Plan, default_eval_split, plan_splits, with_unlabelled
 from mlcls_tf.encoders import pretrained, weights
 from mlcls_tf.encoders.encoder import Encoder
-from mlcls_tf.encoders.spec import Pretrained
+from mlcls_tf.encoders.spec import EncoderSpec, Pretrained
 from mlcls_tf.jobs import input_size
 from mlcls_tf.jobs.config import TrainConfig
 from mlcls_tf.jobs.run_folder import RunFolder
 from mlcls_tf.metrics import census
 from mlcls_tf.model.folder import StoredModel
 from mlcls_tf.model.model import Model
+from mlcls_tf.runtime import extras
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.precision import choose_runtime
 from tfrecords_tools.base.cli import path_of
@@ -71,7 +72,8 @@ def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Clus
         runtime = choose_runtime(config.precision, config.facts.gains_from_16_bits)
         if parent:
             _check_same_trunk(parent, config)
-            parent_model, digest = parent.load(runtime), ""
+            specs = (_in_arithmetic(parent.encoders[0], config), *parent.encoders[1:])
+            parent_model, digest = dataclasses.replace(parent, encoders=specs).load(runtime), ""
             first = parent_model.encoders[0]
         else:
             found = _find(config)
@@ -95,7 +97,15 @@ def _filled(given: TrainConfig, records: Records) -> TrainConfig:
 def _find(config: TrainConfig) -> Pretrained:
     assert config.image_size, "The defaults are filled in."
     place = config.trunk_name, config.image_size, config.output_stride, config.vgg_weights
-    return pretrained.find(*place, layers=config.layer_numbers, tiles=config.tiles or 1)
+    found = pretrained.find(*place, layers=config.layer_numbers, tiles=config.tiles or 1)
+    return dataclasses.replace(found, spec=_in_arithmetic(found.spec, config))
+
+
+def _in_arithmetic(spec: EncoderSpec, config: TrainConfig) -> EncoderSpec:
+    config.check_quantizable(spec.facts)
+    if config.quantize:
+        extras.import_onnx(by="--quantize")
+    return spec.quantized(config.quantize)
 
 
 def _matches(config: TrainConfig, records: Records, plan: Plan, run: RunFolder) -> bool:

@@ -1,6 +1,7 @@
 """The end of a run: it stores, exports and evaluates the model, and says how that went."""
 
 import contextlib
+import dataclasses
 import json
 from itertools import compress
 from typing import Any
@@ -22,12 +23,14 @@ from mlcls_tf.model.folder import StoredModel, fold_arrays
 from mlcls_tf.model.model import Model
 from mlcls_tf.runtime.cluster import Cluster
 from mlcls_tf.runtime.progress import Progress
-from mlcls_tf.serving import earlier_exports, saved_model
+from mlcls_tf.serving import comparison, earlier_exports, saved_model
 from mlcls_tf.training.blending import Learnt
 from mlcls_tf.training.summaries import Log
 from tfrecords_tools.base import files
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.records.states import UNKNOWN
+
+_COMPARED_IMAGES = 64
 
 
 class Shipping:
@@ -58,6 +61,8 @@ class Shipping:
             log.precision_recall(self._classes, model.decision.scores(logits), states)
         if not saved_model.exists(run.saved_model):
             saved_model.write(stored, self._earlier_point(stored), run.saved_model)
+            if stored.encoders[0].is_quantized:
+                self._say_gap(stored, model)
 
     def evaluate(self, stored: StoredModel, model: Model) -> dict[str, Any]:
         """Reports on the validation data, whose labels may be corrected, and on --eval_split."""
@@ -101,6 +106,19 @@ class Shipping:
         if (previous := self._run.previous).exists():
             data = self._ready.records, self._plan, self._config.cache_path
             self._progress.say(against_previous(previous, stored, *data))
+
+    def _say_gap(self, stored: StoredModel, model: Model) -> None:
+        """Exports of an 8-bit model compute in float32, so no report describes them exactly."""
+        examples, export = self._ready.taught_plan.examples, self._run.saved_model
+        rows = self._plan.validation if len(self._plan.validation) else np.arange(len(examples))
+        rows = np.random.default_rng(0).permutation(rows)[:_COMPARED_IMAGES]
+        point = earlier_exports.exported_point(export)
+        model = dataclasses.replace(model, decision=stored.decision(point))
+        both = comparison.answers_of_both(model, export, [examples.image(row) for row in rows])
+        self._progress.say(
+            "The scores below are those of predict and serve, in 8 bits. The SavedModel computes "
+            f"in float32: on {len(rows)} photos, {comparison.describe_gap(*both)}"
+        )
 
     def _history(self, learnt: Learnt) -> dict[str, np.ndarray]:
         """What later commands need to know of the training; see `StoredModel.history`."""

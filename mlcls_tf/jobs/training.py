@@ -124,7 +124,8 @@ class Training:
         self._features = Features(
             ready.encoders, ready.taught_plan.examples, ready.config.cache_path, cluster
         )
-        self._devices, self._device_facts = devices.describe(cluster, ready.encoders[0].runtime)
+        how = ready.encoders[0].runtime, ready.config.quantize
+        self._devices, self._device_facts = devices.describe(cluster, *how)
 
     @property
     def facts(self) -> dict[str, Any]:

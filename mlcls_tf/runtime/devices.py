@@ -18,7 +18,9 @@ _DRIVER_FILES = ("dev/nvidia[0-9]*", "usr/lib/wsl/lib/libcuda.so*")
 _ROOT = Path("/")
 
 
-def describe(cluster: Cluster, runtime: Runtime) -> tuple[str, dict[str, Any]]:
+def describe(
+    cluster: Cluster, runtime: Runtime, quantized: bool = False
+) -> tuple[str, dict[str, Any]]:
     """The devices and the precision, as a sentence to print and as entries for summary.json.
 
     The devices are this worker's. The others are not asked, so the chief alone may call this.
@@ -33,6 +35,7 @@ def describe(cluster: Cluster, runtime: Runtime) -> tuple[str, dict[str, Any]]:
     if cluster.workers > 1:
         where += f" of each of {cluster.workers} workers"
     sentence = f"Running on {where}, in {runtime.policy.removeprefix('mixed_')}."
+    sentence += " The trunk runs in 8 bits, on the CPU." * quantized
     if unused := _has_unusable_gpu():
         sentence += (
             " This machine has an NVIDIA GPU, but TensorFlow cannot use it. Install the cuda extra "

@@ -20,7 +20,8 @@ class Runtime:
             on an empty batch, which a replica may get. Without AVX-512 it also convolves a batch of
             one hundreds of times slower than a batch of two.
         unroll: Leave no loop in the annotator's graph, for converters that cannot take one.
-        xla: Compile a transformer's blocks for inference. XLA only slows convolutions down.
+        xla: Compile a transformer's blocks for inference, or run them in 8 bits if they are
+            quantized. XLA only slows convolutions down.
     """
 
     policy: str = "float32"

@@ -1,8 +1,8 @@
-"""Checks that a converted model answers as the SavedModel does."""
+"""Compares the SavedModel with a converted file, or with the model in its folder."""
 
 import dataclasses
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,14 @@ import scipy.special
 import tensorflow as tf
 from PIL import Image, ImageDraw
 
+from mlcls_tf.data.preprocessing import preprocess
 from mlcls_tf.metrics.decision import Decision
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import StoredModel
+from mlcls_tf.model.model import Model
 from mlcls_tf.runtime import precision
 from mlcls_tf.serving import saved_model
+from mlcls_tf.serving.rows import batched
 from tfrecords_tools.base.errors import UserError
 
 Answers = dict[str, np.ndarray]
@@ -81,6 +84,31 @@ class Reference:
         """A score on the cut may fall either way, so labels cannot be compared as they stand."""
         nudged = scores.astype(np.float64) + np.where(labels, 1e-5, -1e-5)
         return np.array_equal(self.decision.labels(nudged), labels)
+
+
+def answers_of_both(model: Model, folder: Path, files: Sequence[bytes]) -> tuple[Answers, Answers]:
+    """What `model` says of image files, and what the SavedModel in `folder` says."""
+    ours = tf.function(
+        lambda batch: model.exported(preprocess(batch, model.input_size)),
+        [tf.TensorSpec([None], tf.string)],
+        autograph=False,
+    )
+    loaded = tf.saved_model.load(folder)
+
+    def answers(function: Callable[[tf.Tensor], dict[str, tf.Tensor]]) -> Answers:
+        batches = [function(tf.constant(each)) for each in batched(files, 8)]
+        return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+
+    return answers(ours), answers(loaded.signatures["serving_default"])
+
+
+def describe_gap(first: Answers, second: Answers) -> str:
+    """How far two sets of answers are apart, as the end of a sentence."""
+    gaps, changed = np.abs(first["scores"] - second["scores"]), first["labels"] != second["labels"]
+    return (
+        f"{np.mean(gaps <= 0.02):.1%} of the scores are within 0.02, the largest gap is "
+        f"{gaps.max():.3f}, and {changed.sum():,} of {changed.size:,} labels differ."
+    )
 
 
 def dead_leaves(count: int, size: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """LiteRT and ONNX files: converted, run and compared with the SavedModel, and only then written."""
 
 import importlib
-import os
 from pathlib import Path
 from types import ModuleType
 
@@ -57,6 +56,7 @@ def write(
 
 def _import_format(to: str) -> ModuleType:
     """The module with `SUFFIX`, `convert`, `load` and `read_metadata`, which needs an extra."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would open a connection.
     with extras.needed(to, by=f"--to={to}"), quiet.silenced():
+        if to == "onnx":
+            extras.import_onnx(by="--to=onnx")
         return importlib.import_module(f"mlcls_tf.serving.{to}_format")

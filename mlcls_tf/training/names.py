@@ -71,7 +71,10 @@ def name_scores(
 
 
 def names_encoder(
-    input_size: int, runtime: Runtime, strategy: tf.distribute.Strategy | None = None
+    input_size: int,
+    runtime: Runtime,
+    strategy: tf.distribute.Strategy | None = None,
+    quantized: bool = False,
 ) -> Encoder:
     """Gives SigLIP's windows. It takes squares of `input_size`, unless that is too small for it."""
     size = table.trunk_named(table.HUB_PREFIX + table.NAMES_MODEL).image_size
@@ -80,7 +83,7 @@ def names_encoder(
         found.spec,
         settings=found.spec.settings | {"windows": True},
         input_size=max(input_size, size),
-    )
+    ).quantized(quantized)
     with (strategy or tf.distribute.get_strategy()).scope():
         encoder = pretrained.first_encoder(dataclasses.replace(found, spec=spec), runtime)
     del found
@@ -110,7 +113,8 @@ def read_names(
     progress.expect(_COST * len(rows))
     strategy = features.cluster.strategy
     scores = name_scores(classes, descriptions, runtime, features.cache_dir, progress, strategy)
-    encoder = names_encoder(features.encoders[0].spec.input_size, runtime, strategy)
+    first = features.encoders[0].spec
+    encoder = names_encoder(first.input_size, runtime, strategy, first.is_quantized)
     windows = features.by([encoder])
     windows.extract(rows, progress.scaled(_COST))
 
