@@ -33,7 +33,7 @@ class Options:
     work_dir: str = cli.flag("runs/speed", "Keeps the recipe's model, which later measures use.")
     recipe: str = cli.flag("voc07_fast", "The flagfile, of a frozen DINOv2 small.")
     only: str = cli.flag(
-        "recipe,peer_recipe,convert,pipeline,vgg,predict,decoding,exports,quantized,tools",
+        "recipe,peer_recipe,convert,pipeline,vgg,predict,eight_bits,decoding,exports,quantized,tools",
         "The measures.",
     )
     repeats: int = cli.flag(3, "How often each is taken.")
@@ -78,6 +78,14 @@ class Measures:
         """With a new output each time, since `predict` would otherwise reuse its saved rows."""
         output = Path(tempfile.mkdtemp(dir=self._work)) / "tags.csv"
         return measure("mlcls_tf.predict", photos, model_dir=model, output=output)
+
+    def _copy(self, model: Path, change: Callable[[dict], object]) -> Path:
+        """A copy of a model, with a change to its description."""
+        copy = Path(tempfile.mkdtemp(dir=self._work))
+        description = shutil.copytree(model / "model", copy / "model") / "model.json"
+        change(stored := json.loads(description.read_text()))
+        description.write_text(json.dumps(stored))
+        return copy
 
     def convert(self) -> None:
         def convert() -> Any:
@@ -177,16 +185,26 @@ class Measures:
         score = 100 * float(peer.output.splitlines()[-1])
         report(f"Against the same recipe: mAP {score:.1f}", "s", ours, [peer.seconds])
 
+    def eight_bits(self) -> None:
+        if not self._config.quantize:
+            return
+        wide = self._copy(
+            self._model, lambda stored: stored["encoders"][0]["settings"].pop("quantized")
+        )
+        folder = write_photos(self._work / "compared", 300, 500, 375)[0].parent
+        seconds = self._seconds(
+            lambda: self._tag(folder, self._model), lambda: self._tag(folder, wide)
+        )
+        report("`predict`, 300 photos, against our own without `--quantize`", "s", *seconds)
+
     def decoding(self) -> None:
         if not self._annotated:
             return
-        plain = shutil.copytree(Path(self._annotated) / "model", self._work / "plain" / "model")
-        stored = json.loads((plain / "model.json").read_text())
-        (plain / "model.json").write_text(json.dumps(stored | {"output": "cnn"}))
+        plain = self._copy(Path(self._annotated), lambda stored: stored.update(output="cnn"))
         folder = write_photos(self._work / "tagged", 1000, 500, 375)[0].parent
         fused, alone = self._seconds(
             lambda: self._tag(folder, Path(self._annotated)),
-            lambda: self._tag(folder, plain.parent),
+            lambda: self._tag(folder, plain),
         )
         report("`predict`, 1,000 photos, with the annotator", "s", fused)
         report("The same without it", "s", alone)
