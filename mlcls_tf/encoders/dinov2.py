@@ -15,7 +15,7 @@ import numpy as np
 from keras import ops
 
 from mlcls_tf.encoders import hub, tiles, transformer
-from mlcls_tf.encoders.layers import Projection, image_input
+from mlcls_tf.encoders.layers import image_input
 from mlcls_tf.encoders.spec import EncoderSpec, Pretrained
 from mlcls_tf.encoders.weights import named_weights, values_of
 from mlcls_tf.runtime.precision import Runtime
@@ -31,7 +31,7 @@ def build(spec: EncoderSpec, runtime: Runtime) -> keras.Model:
     """
     settings, registers = spec.settings, spec.settings.get("registers", 0)
     images, x = image_input(spec.image_size)
-    x = Projection(settings["hidden_dim"], settings["patch_size"], name="block1_patches")(x)
+    x = transformer.patches(spec, runtime)(x)
     x = transformer.Tokens(1 + registers, name="block1_tokens")(tiles.cut(x, spec.tiles))
     last, read = settings["num_layers"], []
     norm = transformer.Normalise(name=f"block{last}_norm")

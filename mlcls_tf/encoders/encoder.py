@@ -41,7 +41,7 @@ class Encoder:
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         """For inference: RGB images [N, S, S, 3] of the `input_size`, 0 to 255, to features."""
-        if self.spec.is_quantized and self.runtime.xla:
+        if self.spec.runs_in_8_bits(self.runtime):
             return eight_bits.image_by_image(self._features, images)
         return self._features(images)
 

@@ -21,10 +21,16 @@ def image_input(
 
 
 class Projection(keras.layers.Conv2D):
-    """A convolution whose windows do not overlap, 1x1 by default, as one matrix product."""
+    """A convolution whose windows do not overlap, 1x1 by default, as one matrix product.
 
-    def __init__(self, filters: int, window: int = 1, **kwargs: object) -> None:
+    If `exact`, it sums in float64, so that its result is the same whichever library multiplies.
+    """
+
+    def __init__(
+        self, filters: int, window: int = 1, exact: bool = False, **kwargs: object
+    ) -> None:
         super().__init__(filters, window, strides=window, **kwargs)
+        self.exact = exact
 
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         window, depth = kernel.shape[0], kernel.shape[2]
@@ -34,7 +40,10 @@ class Projection(keras.layers.Conv2D):
                 tf.reshape(inputs, [-1, window, side, window * depth]), [0, 2, 1, 3]
             )
         flat = window * window * depth
-        products = tf.reshape(inputs, [-1, flat]) @ tf.reshape(kernel, [flat, self.filters])
+        left, right = tf.reshape(inputs, [-1, flat]), tf.reshape(kernel, [flat, self.filters])
+        if self.exact:
+            left, right = tf.cast(left, tf.float64), tf.cast(right, tf.float64)
+        products = tf.cast(left @ right, inputs.dtype)
         return tf.reshape(products, [-1, side, side, self.filters])
 
 

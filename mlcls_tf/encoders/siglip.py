@@ -17,7 +17,7 @@ import tensorflow as tf
 from keras import ops
 
 from mlcls_tf.encoders import hub, transformer
-from mlcls_tf.encoders.layers import Projection, image_input
+from mlcls_tf.encoders.layers import image_input
 from mlcls_tf.encoders.spec import EncoderSpec, Pretrained
 from mlcls_tf.runtime.precision import Runtime
 
@@ -73,7 +73,7 @@ def build(spec: EncoderSpec, runtime: Runtime) -> keras.Model:
     """
     settings = spec.settings
     images, x = image_input(spec.image_size, [2 / 255] * 3, [-1.0] * 3)
-    x = Projection(settings["hidden_dim"], settings["patch_size"], name="block1_patches")(x)
+    x = transformer.patches(spec, runtime)(x)
     windows = window_masks(x.shape[1])
     x = add_blocks(transformer.Tokens(0, name="block1_tokens")(x), settings, runtime)
     name = f"block{settings['num_layers']}_pool"

@@ -3,11 +3,14 @@
 import dataclasses
 import importlib
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mlcls_tf.encoders.table import TRUNKS, Trunk
+
+if TYPE_CHECKING:
+    from mlcls_tf.runtime.precision import Runtime
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +60,10 @@ class EncoderSpec:
     @property
     def is_quantized(self) -> bool:
         return self.settings.get("quantized", False)
+
+    def runs_in_8_bits(self, runtime: "Runtime") -> bool:
+        """Whether inference does so with this runtime. An export's graph never does."""
+        return self.is_quantized and runtime.xla
 
     def quantized(self, is_quantized: bool) -> "EncoderSpec":
         """The same encoder with 8-bit products, or without."""

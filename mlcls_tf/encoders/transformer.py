@@ -14,11 +14,18 @@ import tensorflow as tf
 from PIL import Image
 
 from mlcls_tf.encoders import eight_bits
-from mlcls_tf.encoders.layers import layer_norm
+from mlcls_tf.encoders.layers import Projection, layer_norm
+from mlcls_tf.encoders.spec import EncoderSpec
 from mlcls_tf.runtime.precision import Runtime
 from tfrecords_tools.base.errors import UserError
 
 _EPSILON = 1e-6
+
+
+def patches(spec: EncoderSpec, runtime: Runtime) -> Projection:
+    """The layer that embeds the patches. Blocks in 8 bits would magnify a last digit of it."""
+    sizes = spec.settings["hidden_dim"], spec.settings["patch_size"]
+    return Projection(*sizes, exact=spec.runs_in_8_bits(runtime), name="block1_patches")
 
 
 class Tokens(keras.layers.Layer):

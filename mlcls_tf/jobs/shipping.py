@@ -60,9 +60,9 @@ class Shipping:
             log.scalars(0, {"validation/map": mean_ap(logits, states)})
             log.precision_recall(self._classes, model.decision.scores(logits), states)
         if not saved_model.exists(run.saved_model):
-            saved_model.write(stored, self._earlier_point(stored), run.saved_model)
+            saved_model.write(stored, point := self._earlier_point(stored), run.saved_model)
             if stored.encoders[0].is_quantized:
-                self._say_gap(stored, model)
+                self._say_gap(dataclasses.replace(model, decision=stored.decision(point)))
 
     def evaluate(self, stored: StoredModel, model: Model) -> dict[str, Any]:
         """Reports on the validation data, whose labels may be corrected, and on --eval_split."""
@@ -107,13 +107,11 @@ class Shipping:
             data = self._ready.records, self._plan, self._config.cache_path
             self._progress.say(against_previous(previous, stored, *data))
 
-    def _say_gap(self, stored: StoredModel, model: Model) -> None:
+    def _say_gap(self, model: Model) -> None:
         """Exports of an 8-bit model compute in float32, so no report describes them exactly."""
         examples, export = self._ready.taught_plan.examples, self._run.saved_model
         rows = self._plan.validation if len(self._plan.validation) else np.arange(len(examples))
         rows = np.random.default_rng(0).permutation(rows)[:_COMPARED_IMAGES]
-        point = earlier_exports.exported_point(export)
-        model = dataclasses.replace(model, decision=stored.decision(point))
         both = comparison.answers_of_both(model, export, [examples.image(row) for row in rows])
         self._progress.say(
             "The scores below are those of predict and serve, in 8 bits. The SavedModel computes "

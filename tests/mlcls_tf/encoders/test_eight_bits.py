@@ -45,6 +45,15 @@ def test_the_features_are_near_the_float_graphs_and_ignore_the_batch(name):
     assert traced(IMAGES[:0]).shape == (0, *found.shape[1:])
 
 
+def test_the_patches_are_rounded_once_so_that_no_library_changes_them():
+    model = build([SPECS["dinov2"].quantized(True)], choose_runtime("float32"))
+    layer = model.encoders[0].trunk.get_layer("block1_patches")
+    kernel, bias = layer.get_weights()
+    windows = IMAGES.reshape(3, 4, 8, 4, 8, 3).astype(np.float64)
+    expected = np.einsum("nyixjc,ijcd->nyxd", windows, kernel).astype(np.float32) + bias
+    np.testing.assert_array_equal(layer(IMAGES), expected)
+
+
 def test_a_huge_token_does_not_round_the_others_away():
     rng = np.random.default_rng(0)
     norm = [np.ones(8, np.float32), np.zeros(8, np.float32)]
@@ -75,8 +84,8 @@ def config(tiny_records, tiny_preset, tmp_path, no_monitor):
 
 def test_a_quantized_model_is_scored_as_predict_runs_it(config, tmp_path, read_scores, capsys):
     train(config)
-    said = capsys.readouterr().out
-    assert "The trunk runs in 8 bits" in said
+    said, warned = capsys.readouterr()
+    assert "The trunk runs in 8 bits" in said and "has not finished" not in warned
     assert re.search(r"float32: on 24 photos, .* of 144 labels differ", said)
     test = Records(config.records_dir).examples("test")
     found = mlcls_tf.load(config.model_dir).predict_many(map(test.image, range(len(test))))
