@@ -92,7 +92,7 @@ def block(
     """The function of float32 tokens [N, T, D], from the arguments of `transformer._block`."""
     onnx, onnxruntime = extras.import_onnx(by="A model that was trained with --quantize")
     norm1, qkv, mix, norm2, fc1, fc2 = weights
-    values = {}
+    values: dict[str, np.ndarray] = {}
     for name, (gamma, beta) in {"norm1": norm1, "norm2": norm2}.items():
         values |= {f"{name}_gamma": gamma, f"{name}_beta": beta}
     gain_of = {"mix": gains[0], "fc2": gains[1]}

@@ -1,6 +1,7 @@
 """Layers that several trunks and necks share."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -26,9 +27,7 @@ class Projection(keras.layers.Conv2D):
     If `exact`, it sums in float64, so that its result is the same whichever library multiplies.
     """
 
-    def __init__(
-        self, filters: int, window: int = 1, exact: bool = False, **kwargs: object
-    ) -> None:
+    def __init__(self, filters: int, window: int = 1, exact: bool = False, **kwargs: Any) -> None:
         super().__init__(filters, window, strides=window, **kwargs)
         self.exact = exact
 

@@ -67,8 +67,9 @@ def _tokens(x: keras.KerasTensor, spec: HeadSpec, encoder: Encoder) -> keras.Ker
     x = Projection(512, name="hidden", dtype=policy)(norm(grid))
     if spec.context:
         summary = norm(ops.reshape(tokens[:, :1], (-1, 1, 1, depth)))
-        context = {"use_bias": False, "kernel_initializer": "zeros", "dtype": policy}
-        x += Projection(512, 1, name="context", **context)(summary)
+        x += Projection(
+            512, name="context", use_bias=False, kernel_initializer="zeros", dtype=policy
+        )(summary)
     x = keras.layers.ReLU(name="hidden_relu", dtype=policy)(x)
     return ChannelDropout(spec.dropout, name="hidden_dropout", dtype=policy)(x)
 

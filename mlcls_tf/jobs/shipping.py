@@ -111,7 +111,7 @@ class Shipping:
         """Exports of an 8-bit model compute in float32, so no report describes them exactly."""
         examples, export = self._ready.taught_plan.examples, self._run.saved_model
         rows = self._plan.validation if len(self._plan.validation) else np.arange(len(examples))
-        rows = np.random.default_rng(0).permutation(rows)[:_COMPARED_IMAGES]
+        rows = np.random.default_rng(0).permutation(rows)[:_COMPARED_IMAGES].tolist()
         both = comparison.answers_of_both(model, export, [examples.image(row) for row in rows])
         self._progress.say(
             "The scores below are those of predict and serve, in 8 bits. The SavedModel computes "
