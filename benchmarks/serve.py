@@ -62,7 +62,7 @@ def post(pool: urllib3.PoolManager, address: str, photo: Path) -> tuple[dict | N
 
 def main(options: Options) -> None:
     model_dir = model_path(options.model_dir)
-    found = find_photos([options.photos], None)[0]
+    found = find_photos([options.photos])[0]
     photos = list(itertools.islice(itertools.cycle(found), options.requests))
     pool = urllib3.PoolManager(maxsize=options.clients, retries=False, timeout=60)
     ratios, waits, failures, gap = [], [], 0, 0.0
