@@ -1,10 +1,11 @@
 """What still fits in the time. It knows the time only by the clock that it is given."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlcls_tf.search import costs
 from mlcls_tf.search.candidates import Bench, Candidate, untuned
+from mlcls_tf.search.moves import ECONOMIES, Move
 from mlcls_tf.search.shape import Flags
 
 _MARGIN = 1.1  # On every estimate.
@@ -37,6 +38,29 @@ class Budget:
         )
         needed = max(_MARGIN * seconds, seconds + mending - _GRACE * self.limit)
         return self.limit - self.now() - needed
+
+    def cut_down(self, first: Candidate) -> tuple[Candidate, list[str]]:
+        """`first` with the economies that it needs to fit, or with all of them, and their names.
+
+        The last economy often saves more than was lacking, so earlier ones are then taken back.
+        """
+
+        def made(economies: Sequence[Move]) -> tuple[Candidate, list[str]]:
+            new, names = first, dict[str, None]()
+            for move in economies:
+                if smaller := new.moved(move, self.bench):
+                    new, names[move.name] = smaller, None
+            return new, list(names)
+
+        def fits(economies: Sequence[Move]) -> bool:
+            return self.spare(made(economies)[0]) >= 0
+
+        count = next((n for n in range(len(ECONOMIES)) if fits(ECONOMIES[:n])), len(ECONOMIES))
+        needed = ECONOMIES[:count]
+        for at in reversed(range(count - 1)):
+            if fits(fewer := needed[:at] + needed[at + 1 :]):
+                needed = fewer
+        return made(needed)
 
     def trial_seconds(self, candidate: Candidate, images: int) -> float:
         """Given cached features."""

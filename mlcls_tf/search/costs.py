@@ -65,7 +65,8 @@ class Timing:
         """What to expect of `new`, if this is the timing of `old`."""
         trunk, head = new.trunk_work / old.trunk_work, new.head_work / old.head_work
         # Less arithmetic saves less than its share, since decoding and each step's overhead stay.
-        trunk, head = max(trunk, trunk**0.9), max(head, head**0.6)
+        # A head saves least, as it mostly trains on a sample of 64 cells.
+        trunk, head = max(trunk, trunk**0.9), max(head, head**0.25)
         is_same_size = new["image_size"] == old["image_size"]
         return dataclasses.replace(
             self,

@@ -121,8 +121,8 @@ ECONOMIES = (
     *[Move("smaller images", _resized(0.88))] * 2,
     Move("two folds", lambda shape: {"folds": 2} if shape["folds"] > 2 else {}),
     *[Move("smaller images", _resized(0.88))] * 2,
-    Move("half of the trunk", _halved),
     Move("no folds", lambda shape: {"folds": 0}),
+    Move("half of the trunk", _halved),
     Move("smaller images", _resized(0.72)),
     Move("shorter training", lambda shape: {"head_epochs": -(-shape["head_epochs"] // 2)}),
     Move(

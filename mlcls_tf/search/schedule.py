@@ -71,13 +71,12 @@ class Search:
 
     def _start(self) -> None:
         """Times the defaults, and cuts them down until they fit."""
-        bench, began, made = self._bench, self._now(), dict[str, None]()
+        bench, began = self._bench, self._now()
         shape = bench.shape(bench.first_flags)
         assert shape, "The user's flags have been checked."
-        best = Candidate(bench.first_flags, shape, bench.probe(bench.first_flags))
-        for move in moves.ECONOMIES:
-            if self.budget.spare(best) < 0 and (smaller := best.moved(move, bench)):
-                best, made[move.name] = smaller, None
+        best, made = self.budget.cut_down(
+            Candidate(bench.first_flags, shape, bench.probe(bench.first_flags))
+        )
         if (lacking := -self.budget.spare(best)) > 0:
             # The next command will time the machine again, and may find it a little slower.
             least = math.ceil(1.15 * (self._limit + lacking))

@@ -171,6 +171,13 @@ def test_a_short_limit_gets_a_smaller_model_and_a_shorter_one_the_least_that_wou
         Machine().search(0.8 * least)
 
 
+def test_a_model_that_is_cut_down_still_uses_most_of_the_time():
+    for limit in range(130, 600, 15):
+        machine = Machine(image_seconds=0.2, most_images=0)
+        machine.search(limit)
+        assert 0.72 * limit < machine.now <= limit
+
+
 def test_a_killed_search_goes_on_without_repeating_a_trial(tmp_path):
     gains, path, log = {"image_size": 0.03, "context": 0.02}, tmp_path / "log", Log("ours")
     (whole := Machine(gains)).search(3000)
