@@ -1,4 +1,4 @@
-"""A weighted sample of each image's cells, on which a head trains in a fraction of the time.
+"""A weighted sample of each image's cells, on which a head with boxes trains more quickly.
 
 The losses are means over an image's cells, and a priority sample (Duffield et al., 2007) has
 weights that estimate such a mean. Cells in boxes are drawn more often, so that a small object is

@@ -9,6 +9,7 @@ import tensorflow as tf
 from mlcls_tf.data import augmentation, cached, cells, pixels, targets
 from mlcls_tf.data.inference import Loader, Tensors
 from mlcls_tf.data.splits import Plan
+from mlcls_tf.data.strata import Strata
 from mlcls_tf.encoders.encoder import Encoder
 from mlcls_tf.encoders.features import Features
 from mlcls_tf.heads.annotator import Annotator
@@ -22,17 +23,21 @@ from tfrecords_tools.records.states import ABSENT, UNKNOWN
 def head(model: Head, features: Features, plan: Plan, recipe: Recipe) -> Objective:
     """The neck and the maps, on one encoder's cached features."""
     grid = _mask_grid(model, plan, recipe)
-    # The paper's forms of L_act are defined on every cell.
-    may_sample = recipe.act_loss == "peak" and (grid or 0) > cells.SIDE and not recipe.map_size
+    may_sample = model.grid > cells.SIDE and not recipe.map_size
     may_sample &= features.encoders[0].spec.facts.gives_tokens
-    is_sampled = may_sample and _boxed_share(plan) >= cells.LEAST_BOXED
+    # The paper's forms of L_act are defined on every cell.
+    by_boxes = may_sample and grid and recipe.act_loss == "peak"
+    by_boxes = by_boxes and _boxed_share(plan) >= cells.LEAST_BOXED
+    strata = Strata(model.grid, recipe.seed) if may_sample and not grid else None
 
     def load(keys: tf.Tensor) -> Tensors:
         rows, mirrored = keys[:, 0], keys[:, 1] % (1 + recipe.cached_flips)
         (inputs,) = features.of(features.load(tf.stack([rows, mirrored], axis=1)))
         crops = tf.numpy_function(augmentation.whole_crops, [mirrored], tf.float32)
         batch = {"inputs": inputs, **targets.load(plan.examples, rows, crops, grid)}
-        return cells.sampled(batch, keys, cells.SIDE, recipe.seed) if is_sampled else batch
+        if by_boxes:
+            return cells.sampled(batch, keys, cells.SIDE, recipe.seed)
+        return strata.sampled(batch, keys, mirrored) if strata else batch
 
     return _classifying(model.top, model, load, plan, recipe)
 
