@@ -38,17 +38,17 @@ class NameScores(keras.layers.Layer):
         self.shift = self.add_weight((1,), "zeros", trainable=False, name="shift")
         self.built = True
 
-    def call(self, windows: tf.Tensor) -> Outputs:
-        """From the embeddings [N, W, D] of SigLIP's windows.
+    def call(self, windows: tf.Tensor, texts: tf.Tensor | None = None) -> Outputs:
+        """From the embeddings [N, W, D] of SigLIP's windows, by its own or other `texts`.
 
         Returns:
             `logits` [N, C]; `evidence` [N, H, W, C], the same for each of the smallest windows; and
             `alone` [N, C], each class's log-odds against the background only.
         """
-        (_, count, depth), (texts, classes) = windows.shape, self.rivals.shape
+        (_, count, depth), (words, classes) = windows.shape, self.rivals.shape
         flat = tf.reshape(windows, [-1, depth])
         flat /= tf.sqrt(tf.reduce_sum(flat**2, axis=1, keepdims=True) + 1e-12)
-        fits = tf.reshape(flat @ self.texts, [-1, count, texts])
+        fits = tf.reshape(flat @ (self.texts if texts is None else texts), [-1, count, words])
         fits -= tf.reduce_max(fits, axis=2, keepdims=True)
         # A product with a constant would be rounded to 8 bits in a quantized export, which would
         # turn the small sums into 0. So each image gets its own copy of the rivals.

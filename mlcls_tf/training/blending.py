@@ -152,6 +152,9 @@ def finish(
     encoders, head = _named_head(features, fitted, names)
     head.blend.set_weights([blend.head, blend.name, blend.bias, ceiling])
     fold_weights = fitted.fold_weights if fitted else []
+    if names.fold_texts:
+        pairs = zip(fold_weights, names.fold_texts, strict=True)
+        fold_weights = [values | {"names/texts": texts} for values, texts in pairs]
     held_out = _score(head, features.by(encoders), plan, fold_weights, progress)
     parts = held_out, fold_weights, chances, trust
     return Learnt(encoders, head, {"cnn": decision}, *parts, is_limited=ceiling < NO_CEILING)

@@ -20,6 +20,7 @@ from mlcls_tf.runtime.progress import Progress
 from tfrecords_tools.base.errors import UserError
 
 SLOPE = 1.3  # The names' logits times this are the log-odds of the classes.
+SHARPEN = 1.5  # A model learns best from targets that are a little surer than its teacher.
 _PRESENT_ALONE = -1.5  # The best threshold on a class's score against the background alone.
 _COST = 3.0  # Of one image, in `Progress`'s units.
 
@@ -33,12 +34,14 @@ class Names:
         scores: The layer that compares those with the texts.
         logits: float32 [N, C], with a threshold of 0. NaN in the rows that were not asked for.
         see_something: bool [N], whether any class stands out from the background.
+        fold_texts: Where the names were tuned, the `scores.texts` of each fold.
     """
 
     encoder: Encoder
     scores: NameScores
     logits: np.ndarray
     see_something: np.ndarray
+    fold_texts: Sequence[np.ndarray] = ()
 
 
 def names_folder() -> Path:
@@ -100,6 +103,17 @@ def threshold_shift(logits: np.ndarray, alone: np.ndarray) -> np.ndarray:
     return np.mean(alone - logits, keepdims=True)[0] - _PRESENT_ALONE
 
 
+def scoring(scores: NameScores, windows: Features) -> Inference:
+    """From rows whose `windows` are cached, to their `logits` and `alone`."""
+
+    def score(batch: Tensors) -> Tensors:
+        named = scores(tf.cast(windows.of(batch)[0], tf.float32))
+        return {"logits": named["logits"], "alone": named["alone"]}
+
+    area = windows.encoders[0].spec.image_size ** 2
+    return Inference(windows.cluster, windows.load, score, 32, area)
+
+
 def read_names(
     classes: Sequence[str],
     descriptions: Mapping[str, str],
@@ -117,12 +131,7 @@ def read_names(
     encoder = names_encoder(first.input_size, runtime, strategy, first.is_quantized)
     windows = features.by([encoder])
     windows.extract(rows, progress.scaled(_COST))
-
-    def score(batch: Tensors) -> Tensors:
-        named = scores(tf.cast(windows.of(batch)[0], tf.float32))
-        return {"logits": named["logits"], "alone": named["alone"]}
-
-    named = Inference(features.cluster, windows.load, score, 32, encoder.spec.image_size**2)(rows)
+    named = scoring(scores, windows)(rows)
     shift = threshold_shift(named["logits"], named["alone"])
     scores.shift.assign(shift)
     logits = np.full(features.examples.states.shape, np.nan, np.float32)

@@ -2,7 +2,8 @@
 
 A head is trained on the labels as given, and its held-out scores and the names show which tags are
 missing. If any are, or there are unlabelled images for the names to tag, a second head is trained
-on that lesson. The model is the last head, blended with the names if they may stay in it.
+on that lesson. The model is the last head, blended with the names if they may stay in it. Where it
+has learnt from many unlabelled images, it first tunes the names on them.
 """
 
 import dataclasses
@@ -23,7 +24,8 @@ from mlcls_tf.training.blending import Learnt
 from mlcls_tf.training.fit import Fitted, fit
 from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.mending import Missing
-from mlcls_tf.training.names import SLOPE, Names
+from mlcls_tf.training.name_tuning import tune_names
+from mlcls_tf.training.names import SHARPEN, SLOPE, Names
 from mlcls_tf.training.recipe import Recipe
 from mlcls_tf.training.stages import rough_work
 from mlcls_tf.training.trust import fit_bias, fit_trust
@@ -31,7 +33,6 @@ from mlcls_tf.training.warm_start import WarmStart
 
 # From fewer unlabelled images than this, a head learns nothing to add to the names.
 LEAST_UNLABELLED = 300
-_SHARPEN = 1.5  # A head learns best from targets that are a little surer than its teacher.
 _LABELLED_SHARE = 0.5  # Labelled images are repeated up to this many for each unlabelled one.
 
 
@@ -113,6 +114,8 @@ def learn(
 
     kept, chances = names if keep_names else None, missing.of(plan.validation)
     taught = None if lesson.chances is None else ~np.isnan(lesson.chances).all(axis=0)
+    if kept and fitted and taught is not None and len(plan.unlabelled) >= LEAST_UNLABELLED:
+        kept = tune_names(kept, features, plan, fitted, taught, journal.progress)
     learnt = blending.finish(features, plan, fitted, kept, chances, taught, journal.progress)
     learnt = learnt.with_groups(_exclusive_groups(plan, missing, missing_labels, classes))
     return dataclasses.replace(learnt, trained=np.unique(lesson.train), seconds=seconds)
@@ -143,7 +146,7 @@ def _name_targets(plan: Plan, names: Names, fitted: Fitted | None, missing: Miss
         head = fitted.held_out["cnn"] if fitted else np.zeros_like(targets)
         odds += fit_bias(SLOPE * names.logits[rows], targets)[0]
         odds[:, ~fit_trust(head, names.logits[rows], targets).is_high] = np.nan
-    return expit(_SHARPEN * odds)
+    return expit(SHARPEN * odds)
 
 
 def _with_unlabelled(plan: Plan, targets: np.ndarray) -> Plan:

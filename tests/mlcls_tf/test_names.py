@@ -15,7 +15,7 @@ from mlcls_tf.encoders import table
 from mlcls_tf.jobs.config import TrainConfig
 from mlcls_tf.jobs.training import train
 from mlcls_tf.model.folder import StoredModel
-from mlcls_tf.training import teaching
+from mlcls_tf.training import name_tuning, teaching
 from tests.mlcls_tf import tiny_siglip
 from tfrecords_tools.base import cli
 from tfrecords_tools.base.errors import UserError
@@ -191,6 +191,31 @@ def test_many_unlabelled_photos_teach_a_head(config, tmp_path, monkeypatch):
     train(config)
     assert encoder_kinds(config) == ["dinov2", "siglip"]
     assert [set(each.labels) for each in predictions(config)] == list(map(set, SHOWN))
+
+
+def test_the_head_tunes_the_trusted_names_and_each_fold_has_its_own(
+    labelled, tmp_path, monkeypatch
+):
+    def tune_names(names, features, plan, fitted, taught, progress):
+        before.append(names.scores.texts.numpy())
+        return name_tuning.tune_names(names, features, plan, fitted, np.arange(3) < 2, progress)
+
+    before = []
+    monkeypatch.setattr(teaching, "LEAST_UNLABELLED", 20)
+    monkeypatch.setattr(teaching, "tune_names", tune_names)
+    train(
+        dataclasses.replace(
+            labelled, unlabelled=write_photos(tmp_path / "more", SHOWN * 6, seed=100)
+        )
+    )
+
+    stored = StoredModel.open(Path(labelled.model_dir))
+    texts = [each["names/texts"] for each in stored.fold_heads()]
+    texts.append(stored.load().head.names.texts.numpy())
+    for each in texts:
+        assert list(np.flatnonzero((each != before[0]).any(axis=0))) == [0, 1]
+    assert len({each.tobytes() for each in texts}) == 3
+    assert [set(each.labels) for each in predictions(labelled)[:4]] == list(map(set, SHOWN[:4]))
 
 
 def test_a_run_goes_on_without_the_download_and_keeps_that(labelled, hub_models, capsys):
