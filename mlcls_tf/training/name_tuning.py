@@ -27,6 +27,12 @@ _MOST_IMAGES, _EPOCHS, _BATCH, _RATE = 2400, 2, 32, 0.025
 _LABEL = "tuning the class names"
 
 
+def tuning_work(plan: Plan) -> float:
+    """What `tune_names` will tell the progress line to expect."""
+    images = min(len(plan.unlabelled), _MOST_IMAGES)
+    return HEAD_PASS * (1 + len(plan.folds)) * images * (1 + _EPOCHS)
+
+
 def tune_names(
     names: Names,
     features: Features,
@@ -50,7 +56,7 @@ def tune_names(
     variables, first, texts = fitted.head.named_weights(), scores.texts.numpy(), []
     heads = [*fitted.fold_weights, weights.values_of(variables)]
     held_out = [*plan.folds, plan.validation[:0] if plan.folds else plan.validation]
-    progress.expect(HEAD_PASS * len(heads) * len(rows) * (1 + _EPOCHS))
+    progress.expect(tuning_work(plan))
     features.extract(rows)
     for values, scored in zip(heads, held_out, strict=True):
         weights.assign(variables, values)

@@ -24,7 +24,7 @@ from mlcls_tf.training.blending import Learnt
 from mlcls_tf.training.fit import Fitted, fit
 from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.mending import Missing
-from mlcls_tf.training.name_tuning import tune_names
+from mlcls_tf.training.name_tuning import tune_names, tuning_work
 from mlcls_tf.training.names import SHARPEN, SLOPE, Names
 from mlcls_tf.training.recipe import Recipe
 from mlcls_tf.training.stages import rough_work
@@ -62,11 +62,19 @@ def learn(
         ruled_out: bool [N, C], the absences that are never taken for missing tags.
     """
     journal, states = journal or Journal(), plan.examples.states
-    # The progress line counts on the training while the names are read, or it would run backwards.
-    ahead = rough_work(plan, recipe.resolved(features.encoders[0].spec.facts, len(plan.train)))
-    journal.progress.expect(ahead)
+
+    def work_of(lesson: Plan) -> float:
+        facts = features.encoders[0].spec.facts
+        return rough_work(lesson, recipe.resolved(facts, len(lesson.train)))
+
+    # The progress line counts on each later step from the start, or it would run backwards.
+    expect, first, second, third = journal.progress.expect, work_of(plan), 0.0, 0.0
+    if len(plan.unlabelled) >= LEAST_UNLABELLED:
+        second = work_of(_with_unlabelled(plan, np.zeros(states[plan.unlabelled].shape)))
+        third = tuning_work(plan) * keep_names
+    expect(first + second + third)
     names, seconds = get_names(False), dict[str, float]()
-    journal.progress.expect(-ahead)
+    expect(-first)
 
     def train(lesson: Plan, prefix: str, is_check: bool = False) -> Fitted:
         apart = dataclasses.replace(journal, prefix=journal.prefix + prefix)
@@ -100,6 +108,7 @@ def learn(
     classes, was_missing = journal.classes or _numbers(states), bool(missing)
     journal.progress.say(missing.describe(classes))
 
+    expect(-second)
     lesson = _mended(plan, missing)
     if names and (len(plan.train) or not keep_names or len(plan.unlabelled) >= LEAST_UNLABELLED):
         lesson = _with_unlabelled(lesson, _name_targets(plan, names, fitted, missing))
@@ -114,6 +123,7 @@ def learn(
 
     kept, chances = names if keep_names else None, missing.of(plan.validation)
     taught = None if lesson.chances is None else ~np.isnan(lesson.chances).all(axis=0)
+    expect(-third)
     if kept and fitted and taught is not None and len(plan.unlabelled) >= LEAST_UNLABELLED:
         kept = tune_names(kept, features, plan, fitted, taught, journal.progress)
     learnt = blending.finish(features, plan, fitted, kept, chances, taught, journal.progress)
