@@ -35,6 +35,7 @@ class Plan:
         left_out: How many of that split's images are too like a training image to be used.
         unlabelled: Images without labels, which the class names may tag for training.
         families: A number for each row, which near copies share. None if they were not sought.
+        fold_chances: Each fold's own `chances`, where the head that gave those trained on the folds.
     """
 
     examples: Examples
@@ -47,6 +48,7 @@ class Plan:
     left_out: int = 0
     unlabelled: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
     families: np.ndarray | None = None
+    fold_chances: tuple[np.ndarray, ...] = ()
 
     def joined(self, parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The results of each fold, as results for `validation`."""

@@ -9,6 +9,8 @@ from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.features import Features
 from mlcls_tf.heads.head import Head
 from mlcls_tf.heads.spec import HeadSpec
+from mlcls_tf.model.scorer import Scorer
+from mlcls_tf.runtime.progress import Progress
 from mlcls_tf.training.journal import Journal
 from mlcls_tf.training.recipe import Recipe
 from mlcls_tf.training.stages import Stages
@@ -32,6 +34,20 @@ class Fitted:
     held_out: dict[str, np.ndarray]
     fold_weights: list[dict[str, np.ndarray]]
     seconds: dict[str, float]
+
+    def each_heads_logits(
+        self, features: Features, rows: np.ndarray, progress: Progress
+    ) -> list[np.ndarray]:
+        """The logits [N, C] of some rows by each fold's head, and last by the final one."""
+        variables, scorer = self.head.named_weights(), Scorer(self.head, features)
+        heads, found = [*self.fold_weights, weights.values_of(variables)], []
+        progress.expect(len(rows) * (len(features.caches) + len(heads) * scorer.cost))
+        features.extract(rows, progress)
+        for values in heads:
+            weights.assign(variables, values)
+            advance = progress.task("tagging the unlabelled photos", scorer.cost)
+            found.append(scorer.logits(rows, advance)["cnn"])
+        return found
 
 
 def fit(
@@ -65,12 +81,14 @@ def fit(
     first, parts, fold_weights = weights.values_of(variables), [], []
     for fold, held_out in enumerate(plan.folds, start=1):
         rows = plan.train[~np.isin(plan.train, held_out)]
+        stages.teach(plan.fold_chances[fold - 1] if plan.fold_chances else plan.chances)
         stages.adapt(rows)
         stages.train(rows, held_out, fold)
         parts.append(stages.score(held_out))
         fold_weights.append(weights.values_of(variables))
         weights.assign(variables, first)
 
+    stages.teach(plan.chances)
     stages.adapt(plan.train, neck=not warm_start)
     if warm_start:
         warm_start(head)

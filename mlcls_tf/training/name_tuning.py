@@ -13,9 +13,8 @@ from scipy.special import expit
 from mlcls_tf.data import cached
 from mlcls_tf.data.inference import Tensors
 from mlcls_tf.data.splits import Plan
-from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.features import Features
-from mlcls_tf.model.scorer import HEAD_PASS, Scorer
+from mlcls_tf.model.scorer import HEAD_PASS
 from mlcls_tf.runtime.progress import Progress
 from mlcls_tf.training.fit import Fitted
 from mlcls_tf.training.journal import Journal
@@ -51,17 +50,12 @@ def tune_names(
     targets, logits = np.zeros_like(names.logits), names.logits.copy()
     objective = _objective(names, windows, targets, taught)
     loop = Loop(features.cluster, objective, Optimization("adamw", _RATE), seed=0)
-    teacher, pupil = Scorer(fitted.head, features), scoring(scores, windows)
-
-    variables, first, texts = fitted.head.named_weights(), scores.texts.numpy(), []
-    heads = [*fitted.fold_weights, weights.values_of(variables)]
+    pupil, first, texts = scoring(scores, windows), scores.texts.numpy(), []
+    heads = fitted.each_heads_logits(features, rows, progress)
     held_out = [*plan.folds, plan.validation[:0] if plan.folds else plan.validation]
-    progress.expect(tuning_work(plan))
-    features.extract(rows)
-    for values, scored in zip(heads, held_out, strict=True):
-        weights.assign(variables, values)
+    progress.expect(HEAD_PASS * len(heads) * len(rows) * _EPOCHS)
+    for head, scored in zip(heads, held_out, strict=True):
         scores.texts.assign(first)
-        head = teacher.logits(rows, progress.task(_LABEL, HEAD_PASS))["cnn"]
         targets[rows] = expit(SHARPEN * (head + SLOPE * names.logits[rows]) / 2)
         schedule = Schedule(rows, _EPOCHS, _BATCH, seed=0)
         loop.run(schedule, Journal(progress=progress), label=_LABEL, cost=HEAD_PASS)

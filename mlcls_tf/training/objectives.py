@@ -88,7 +88,7 @@ def _boxed_share(plan: Plan) -> float:
 def _classifying(
     model: keras.Model, head: Head, load: Loader, plan: Plan, recipe: Recipe
 ) -> Objective:
-    soft = {} if plan.chances is None else {"chances": plan.chances.astype(np.float32)}
+    soft = {} if plan.chances is None else {"chances": plan.chances}
     chances = cached.from_arrays(**soft)
     terms = _classifier_losses(model, head, plan, recipe)
     return Objective(model, model.trainable_weights, lambda keys: load(keys) | chances(keys), terms)

@@ -1,6 +1,7 @@
 """The three stages of training, in turn: the head alone, the whole network and the annotator."""
 
 import collections
+import dataclasses
 import functools
 import hashlib
 import time
@@ -67,6 +68,8 @@ class Stages:
         journal: Journal,
         deadline: float | None,
     ) -> None:
+        if plan.chances is not None:  # The objectives read this copy, which `teach` refills.
+            plan = dataclasses.replace(plan, chances=plan.chances.astype(np.float32))
         self._head, self._plan, self._recipe = head, plan, recipe
         self._journal, self._deadline, self._cluster = journal, deadline, features.cluster
         self.seconds: dict[str, float] = collections.defaultdict(float)
@@ -112,6 +115,11 @@ class Stages:
         for features, rows, mirrors in needs:
             features.extract(rows, progress, mirrors)
         self.seconds["features"] = time.monotonic() - began
+
+    def teach(self, chances: np.ndarray | None) -> None:
+        """Replaces the plan's soft targets, if it has any."""
+        if self._plan.chances is not None:
+            self._plan.chances[:] = chances
 
     def adapt(self, rows: np.ndarray, neck: bool = True) -> None:
         """Sets the weights that are statistics of the images: class priors, and the `neck`'s."""

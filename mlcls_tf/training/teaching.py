@@ -33,6 +33,8 @@ from mlcls_tf.training.warm_start import WarmStart
 
 # From fewer unlabelled images than this, a head learns nothing to add to the names.
 LEAST_UNLABELLED = 300
+# The weights with which the names and the labels' own head tag the unlabelled images.
+_NAMES_TEACH, _HEAD_TEACHES = 0.75, 0.3
 _LABELLED_SHARE = 0.5  # Labelled images are repeated up to this many for each unlabelled one.
 
 
@@ -70,7 +72,7 @@ def learn(
     # The progress line counts on each later step from the start, or it would run backwards.
     expect, first, second, third = journal.progress.expect, work_of(plan), 0.0, 0.0
     if len(plan.unlabelled) >= LEAST_UNLABELLED:
-        second = work_of(_with_unlabelled(plan, np.zeros(states[plan.unlabelled].shape)))
+        second = work_of(_with_unlabelled(plan, [np.zeros(states[plan.unlabelled].shape)]))
         third = tuning_work(plan) * keep_names
     expect(first + second + third)
     names, seconds = get_names(False), dict[str, float]()
@@ -108,10 +110,15 @@ def learn(
     classes, was_missing = journal.classes or _numbers(states), bool(missing)
     journal.progress.say(missing.describe(classes))
 
-    expect(-second)
     lesson = _mended(plan, missing)
     if names and (len(plan.train) or not keep_names or len(plan.unlabelled) >= LEAST_UNLABELLED):
-        lesson = _with_unlabelled(lesson, _name_targets(plan, names, fitted, missing))
+        odds = _name_odds(plan, names, fitted, missing)
+        teachers = [odds]
+        if fitted and not tunes_trunk and not np.isnan(odds).all():
+            heads = fitted.each_heads_logits(features, plan.unlabelled, journal.progress)
+            teachers = [_NAMES_TEACH * odds + _HEAD_TEACHES * head for head in heads]
+        lesson = _with_unlabelled(lesson, teachers)
+    expect(-second)
     if fitted and (tunes_trunk or lesson is plan):
         lesson = plan
     elif len(lesson.train):
@@ -148,26 +155,29 @@ def _mended(plan: Plan, missing: Missing) -> Plan:
     return dataclasses.replace(plan, examples=dataclasses.replace(plan.examples, states=states))
 
 
-def _name_targets(plan: Plan, names: Names, fitted: Fitted | None, missing: Missing) -> np.ndarray:
-    """Soft targets for the unlabelled rows, and NaN for a class that does not trust its name."""
+def _name_odds(plan: Plan, names: Names, fitted: Fitted | None, missing: Missing) -> np.ndarray:
+    """Log-odds for the unlabelled rows, and NaN for a class that does not trust its name."""
     odds, rows = SLOPE * names.logits[plan.unlabelled], plan.validation if fitted else plan.train
     if len(rows) and len(odds):
         targets = positive_shares(plan.examples.states[rows], missing.of(rows))
         head = fitted.held_out["cnn"] if fitted else np.zeros_like(targets)
         odds += fit_bias(SLOPE * names.logits[rows], targets)[0]
         odds[:, ~fit_trust(head, names.logits[rows], targets).is_high] = np.nan
-    return expit(SHARPEN * odds)
+    return odds
 
 
-def _with_unlabelled(plan: Plan, targets: np.ndarray) -> Plan:
-    if np.isnan(targets).all():
+def _with_unlabelled(plan: Plan, odds: list[np.ndarray]) -> Plan:
+    """`odds` are the unlabelled rows' log-odds: one for all heads, or one for each."""
+    if np.isnan(odds[-1]).all():
         return plan
-    chances = np.full(plan.examples.states.shape, np.nan, np.float32)
-    chances[plan.unlabelled] = targets
+    chances = np.full((len(odds), *plan.examples.states.shape), np.nan, np.float32)
+    chances[:, plan.unlabelled] = expit(SHARPEN * np.array(odds))
     # Some classes learn from the labelled images alone, which must not be drowned out.
-    repeats = math.ceil(_LABELLED_SHARE * len(targets) / max(len(plan.train), 1))
+    repeats = math.ceil(_LABELLED_SHARE * len(plan.unlabelled) / max(len(plan.train), 1))
     train = np.concatenate([np.tile(plan.train, repeats), plan.unlabelled])
-    return dataclasses.replace(plan, train=train, chances=chances)
+    return dataclasses.replace(
+        plan, train=train, chances=chances[-1], fold_chances=tuple(chances[:-1])
+    )
 
 
 def _numbers(states: np.ndarray) -> tuple[str, ...]:
