@@ -35,7 +35,7 @@ class Plan:
         left_out: How many of that split's images are too like a training image to be used.
         unlabelled: Images without labels, which the class names may tag for training.
         families: A number for each row, which near copies share. None if they were not sought.
-        fold_chances: Each fold's own `chances`, where the head that gave those trained on the folds.
+        fold_chances: Each fold's own `chances`, where a trained head helped to give them.
     """
 
     examples: Examples

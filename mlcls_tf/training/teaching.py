@@ -114,7 +114,8 @@ def learn(
     if names and (len(plan.train) or not keep_names or len(plan.unlabelled) >= LEAST_UNLABELLED):
         odds = _name_odds(plan, names, fitted, missing)
         teachers = [odds]
-        if fitted and not tunes_trunk and not np.isnan(odds).all():
+        # A head that took missing tags as absent would pass that mistake on.
+        if fitted and not (tunes_trunk or missing or np.isnan(odds).all()):
             heads = fitted.each_heads_logits(features, plan.unlabelled, journal.progress)
             teachers = [_NAMES_TEACH * odds + _HEAD_TEACHES * head for head in heads]
         lesson = _with_unlabelled(lesson, teachers)

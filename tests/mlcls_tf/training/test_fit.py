@@ -11,6 +11,7 @@ from mlcls_tf.data.splits import Plan
 from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.features import Features
 from mlcls_tf.model.scorer import Scorer
+from mlcls_tf.runtime.progress import Progress
 from mlcls_tf.training.fit import fit
 from mlcls_tf.training.recipe import Recipe
 from tests.mlcls_tf.tiny_models import SPECS, build
@@ -45,6 +46,15 @@ def test_a_folds_scores_ignore_its_own_labels_and_nothing_is_shown(
     weights.assign(fitted.head.named_weights(), fitted.fold_weights[1])
     again = Scorer(fitted.head, features).logits(ROWS[1::2])["cnn"]
     np.testing.assert_allclose(again, ours[1::2], atol=1e-5)
+
+
+def test_each_fold_learns_from_its_own_soft_targets(features):
+    no, yes = (np.full(features.examples.states.shape, each, np.float32) for each in (0, 1))
+    folds = ROWS[::2], ROWS[1::2]
+    plan = Plan(features.examples, ROWS, ROWS, folds, chances=no, fold_chances=(no, yes))
+    first, second, final = fit(features, plan, RECIPE).each_heads_logits(features, ROWS, Progress())
+    assert max(first.max(), final.max()) < 0 < second.min()
+    assert not no.any()
 
 
 def test_boxes_train_the_maps_in_the_head_stage(features):
