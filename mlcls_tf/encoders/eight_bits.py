@@ -38,8 +38,9 @@ _ACTIVATIONS = {
         hidden = Mul(gated, values)
     """,
 }
+_HEADER = '<ir_version: 9, opset_import: ["": 20, "com.microsoft": 1]>'
+_PRODUCT = "product (float[T, I] tokens) => (float[T, O] result) {result = MatMul(tokens, kernel)}"
 _BLOCK = """
-<ir_version: 9, opset_import: ["": 20, "com.microsoft": 1]>
 block (float[1, T, {depth}] tokens) => (float[1, T, {depth}] result) {{
     last_axis = Constant<value_ints=[-1]>()
     tiny = Constant<value_float=1e-6>()
@@ -90,7 +91,6 @@ def block(
     epsilon: float,
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The function of float32 tokens [N, T, D], from the arguments of `transformer._block`."""
-    onnx, onnxruntime = extras.import_onnx(by="A model that was trained with --quantize")
     norm1, qkv, mix, norm2, fc1, fc2 = weights
     values: dict[str, np.ndarray] = {}
     for name, (gamma, beta) in {"norm1": norm1, "norm2": norm2}.items():
@@ -103,9 +103,19 @@ def block(
 
     dense = {y: _DENSE.format(x=x, y=y) for y, x in _INPUTS.items()}
     sizes = {"depth": gains.shape[1], "heads": heads, "epsilon": epsilon}
-    model = onnx.parser.parse_model(
-        _BLOCK.format(activation=_ACTIVATIONS[activation], **dense, **sizes)
-    )
+    run = _session(_BLOCK.format(activation=_ACTIVATIONS[activation], **dense, **sizes), values)
+    return lambda tokens: np.concatenate([run(each[None]) for each in tokens])
+
+
+def float_product(kernel: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The function that multiplies float32 rows [T, I] by a kernel [I, O]."""
+    return _session(_PRODUCT, {"kernel": kernel})
+
+
+def _session(graph: str, values: dict[str, np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """The function of `tokens` that a graph in ONNX's text format computes with these weights."""
+    onnx, onnxruntime = extras.import_onnx(by="A model that was trained with --quantize")
+    model = onnx.parser.parse_model(_HEADER + graph)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in values.items())
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = max((os.cpu_count() or 1) // _AT_ONCE, 1)
@@ -114,8 +124,4 @@ def block(
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )
-
-    def run(tokens: np.ndarray) -> np.ndarray:
-        return np.concatenate([session.run(None, {"tokens": each[None]})[0] for each in tokens])
-
-    return run
+    return lambda tokens: session.run(None, {"tokens": tokens})[0]

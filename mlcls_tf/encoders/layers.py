@@ -22,14 +22,10 @@ def image_input(
 
 
 class Projection(keras.layers.Conv2D):
-    """A convolution whose windows do not overlap, 1x1 by default, as one matrix product.
+    """A convolution whose windows do not overlap, 1x1 by default, as one matrix product."""
 
-    If `exact`, it sums in float64, so that its result is the same whichever library multiplies.
-    """
-
-    def __init__(self, filters: int, window: int = 1, exact: bool = False, **kwargs: Any) -> None:
+    def __init__(self, filters: int, window: int = 1, **kwargs: Any) -> None:
         super().__init__(filters, window, strides=window, **kwargs)
-        self.exact = exact
 
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         window, depth = kernel.shape[0], kernel.shape[2]
@@ -39,11 +35,12 @@ class Projection(keras.layers.Conv2D):
                 tf.reshape(inputs, [-1, window, side, window * depth]), [0, 2, 1, 3]
             )
         flat = window * window * depth
-        left, right = tf.reshape(inputs, [-1, flat]), tf.reshape(kernel, [flat, self.filters])
-        if self.exact:
-            left, right = tf.cast(left, tf.float64), tf.cast(right, tf.float64)
-        products = tf.cast(left @ right, inputs.dtype)
-        return tf.reshape(products, [-1, side, side, self.filters])
+        rows = self.product(tf.reshape(inputs, [-1, flat]), tf.reshape(kernel, [flat, -1]))
+        return tf.reshape(rows, [-1, side, side, self.filters])
+
+    def product(self, windows: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """Multiplies the windows [N, I] by the layer's kernel [I, O]."""
+        return windows @ kernel
 
 
 def layer_norm(x: tf.Tensor, epsilon: float) -> tf.Tensor:

@@ -22,10 +22,23 @@ from tfrecords_tools.base.errors import UserError
 _EPSILON = 1e-6
 
 
+class _SteadyProjection(Projection):
+    """For blocks in 8 bits, which would magnify a last digit of its result.
+
+    TensorFlow's sums depend on whether oneDNN is on, so ONNX Runtime multiplies. Like the blocks,
+    it takes its kernel when it is traced.
+    """
+
+    def product(self, windows: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        with tf.init_scope():
+            run = eight_bits.float_product(self.kernel.numpy().reshape(kernel.shape))
+        return tf.numpy_function(run, [windows], tf.float32, stateful=False)
+
+
 def patches(spec: EncoderSpec, runtime: Runtime) -> Projection:
-    """The layer that embeds the patches. Blocks in 8 bits would magnify a last digit of it."""
-    sizes = spec.settings["hidden_dim"], spec.settings["patch_size"]
-    return Projection(*sizes, exact=spec.runs_in_8_bits(runtime), name="block1_patches")
+    """The layer that embeds the patches."""
+    layer = _SteadyProjection if spec.runs_in_8_bits(runtime) else Projection
+    return layer(spec.settings["hidden_dim"], spec.settings["patch_size"], name="block1_patches")
 
 
 class Tokens(keras.layers.Layer):

@@ -45,13 +45,15 @@ def test_the_features_are_near_the_float_graphs_and_ignore_the_batch(name):
     assert traced(IMAGES[:0]).shape == (0, *found.shape[1:])
 
 
-def test_the_patches_are_rounded_once_so_that_no_library_changes_them():
+def test_the_patches_are_multiplied_outside_tensorflow_whose_sums_depend_on_onednn():
     model = build([SPECS["dinov2"].quantized(True)], choose_runtime("float32"))
     layer = model.encoders[0].trunk.get_layer("block1_patches")
     kernel, bias = layer.get_weights()
     windows = IMAGES.reshape(3, 4, 8, 4, 8, 3).astype(np.float64)
     expected = np.einsum("nyixjc,ijcd->nyxd", windows, kernel).astype(np.float32) + bias
-    np.testing.assert_array_equal(layer(IMAGES), expected)
+    np.testing.assert_allclose(layer(IMAGES), expected, atol=1e-3)
+    graph = tf.function(layer).get_concrete_function(IMAGES).graph
+    assert not [op for op in graph.get_operations() if "MatMul" in op.type or "Conv" in op.type]
 
 
 def test_a_huge_token_does_not_round_the_others_away():
