@@ -50,6 +50,18 @@ def assign(variables: Variables, values: Mapping[str, np.ndarray]) -> None:
         variable.assign(values[name])
 
 
+@contextlib.contextmanager
+def swapped(variables: Variables, values: Mapping[str, np.ndarray]) -> Iterator[None]:
+    """Within the block, those of the variables that `values` names have those values."""
+    chosen = {name: each for name, each in variables.items() if name in values}
+    own = values_of(chosen)
+    assign(chosen, values)
+    try:
+        yield
+    finally:
+        assign(chosen, own)
+
+
 def digest_of(values: Mapping[str, np.ndarray]) -> str:
     """A SHA-256 of named arrays, in hex."""
     digest = hashlib.sha256()

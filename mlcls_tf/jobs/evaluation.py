@@ -17,7 +17,7 @@ from mlcls_tf.data.split_names import VALIDATION, split_names
 from mlcls_tf.data.splits import default_eval_split
 from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.features import Features
-from mlcls_tf.heads.names import AnyHead, build_head
+from mlcls_tf.heads.names import AnyHead
 from mlcls_tf.jobs.config import CacheOptions, EvaluateConfig, model_path
 from mlcls_tf.jobs.matching import ClassMatch
 from mlcls_tf.metrics.missing_labels import caveat
@@ -173,13 +173,11 @@ class Evaluator:
             return None  # An earlier release did not keep its folds' heads.
         # The pictures are few, and other workers cannot help to cache their features.
         features = features.by(features.encoders, cached=self.cluster.workers == 1)
+        scorer = Scorer(self.model.head, features)
         if not heads:
-            return functools.partial(_extracted, features, Scorer(self.model.head, features).maps)
-        head = build_head(stored.head, self.model.encoders)
-        # A fold has its own trained head, and shares the rest.
-        heads = [weights.values_of(self.model.head.named_weights()) | each for each in heads]
+            return functools.partial(_extracted, features, scorer.maps)
         maps = functools.partial(
-            _maps_by_fold, head, Scorer(head, features), heads, stored.history["fold"]
+            _maps_by_fold, self.model.head, scorer, heads, stored.history["fold"]
         )
         return functools.partial(_extracted, features, maps)
 
@@ -226,9 +224,9 @@ def _maps_by_fold(
 ) -> np.ndarray:
     found: dict[int, np.ndarray] = {}
     for fold in np.unique(fold_of_row[rows]):
-        weights.assign(head.named_weights(), heads[fold])
         own = [row for row in rows if fold_of_row[row] == fold]
-        found |= zip(own, scorer.maps(own), strict=True)
+        with weights.swapped(head.named_weights(), heads[fold]):
+            found |= zip(own, scorer.maps(own), strict=True)
     return np.stack([found[row] for row in rows])
 
 

@@ -211,12 +211,8 @@ def _score(
     scorer = Scorer(head, features)
     if not fold_weights:
         return scorer.scores(plan.validation)
-    variables = {
-        name: each for name, each in head.named_weights().items() if name in fold_weights[0]
-    }
-    final, parts = weights.values_of(variables), []
+    variables, parts = head.named_weights(), []
     for rows, values in zip(plan.folds, fold_weights, strict=True):
-        weights.assign(variables, values)
-        parts.append(scorer.scores(rows))
-    weights.assign(variables, final)
+        with weights.swapped(variables, values):
+            parts.append(scorer.scores(rows))
     return plan.joined(parts)

@@ -40,13 +40,13 @@ class Fitted:
     ) -> list[np.ndarray]:
         """The logits [N, C] of some rows by each fold's head, and last by the final one."""
         variables, scorer = self.head.named_weights(), Scorer(self.head, features)
-        heads, found = [*self.fold_weights, weights.values_of(variables)], []
+        heads, found = [*self.fold_weights, {}], []
         progress.expect(len(rows) * (len(features.caches) + len(heads) * scorer.cost))
         features.extract(rows, progress)
+        advance = progress.task("tagging the unlabelled photos", scorer.cost)
         for values in heads:
-            weights.assign(variables, values)
-            advance = progress.task("tagging the unlabelled photos", scorer.cost)
-            found.append(scorer.logits(rows, advance)["cnn"])
+            with weights.swapped(variables, values):
+                found.append(scorer.logits(rows, advance)["cnn"])
         return found
 
 

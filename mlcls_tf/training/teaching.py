@@ -10,6 +10,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -64,19 +65,11 @@ def learn(
         ruled_out: bool [N, C], the absences that are never taken for missing tags.
     """
     journal, states = journal or Journal(), plan.examples.states
-
-    def work_of(lesson: Plan) -> float:
-        facts = features.encoders[0].spec.facts
-        return rough_work(lesson, recipe.resolved(facts, len(lesson.train)))
-
     # The progress line counts on each later step from the start, or it would run backwards.
-    expect, first, second, third = journal.progress.expect, work_of(plan), 0.0, 0.0
-    if len(plan.unlabelled) >= LEAST_UNLABELLED:
-        second = work_of(_with_unlabelled(plan, [np.zeros(states[plan.unlabelled].shape)]))
-        third = tuning_work(plan) * keep_names
-    expect(first + second + third)
+    expect, work = journal.progress.expect, _foreseen(features, plan, recipe, keep_names)
+    expect(sum(work))
     names, seconds = get_names(False), dict[str, float]()
-    expect(-first)
+    expect(-work.first_heads)
 
     def train(lesson: Plan, prefix: str, is_check: bool = False) -> Fitted:
         apart = dataclasses.replace(journal, prefix=journal.prefix + prefix)
@@ -112,14 +105,13 @@ def learn(
 
     lesson = _mended(plan, missing)
     if names and (len(plan.train) or not keep_names or len(plan.unlabelled) >= LEAST_UNLABELLED):
-        odds = _name_odds(plan, names, fitted, missing)
-        teachers = [odds]
+        odds = [_name_odds(plan, names, fitted, missing)]
         # A head that took missing tags as absent would pass that mistake on.
         if fitted and not (tunes_trunk or missing or np.isnan(odds).all()):
             heads = fitted.each_heads_logits(features, plan.unlabelled, journal.progress)
-            teachers = [_NAMES_TEACH * odds + _HEAD_TEACHES * head for head in heads]
-        lesson = _with_unlabelled(lesson, teachers)
-    expect(-second)
+            odds = [_NAMES_TEACH * odds[0] + _HEAD_TEACHES * head for head in heads]
+        lesson = _with_unlabelled(lesson, odds)
+    expect(-work.taught_heads)
     if fitted and (tunes_trunk or lesson is plan):
         lesson = plan
     elif len(lesson.train):
@@ -131,12 +123,31 @@ def learn(
 
     kept, chances = names if keep_names else None, missing.of(plan.validation)
     taught = None if lesson.chances is None else ~np.isnan(lesson.chances).all(axis=0)
-    expect(-third)
+    expect(-work.tuning)
     if kept and fitted and taught is not None and len(plan.unlabelled) >= LEAST_UNLABELLED:
         kept = tune_names(kept, features, plan, fitted, taught, journal.progress)
     learnt = blending.finish(features, plan, fitted, kept, chances, taught, journal.progress)
     learnt = learnt.with_groups(_exclusive_groups(plan, missing, missing_labels, classes))
     return dataclasses.replace(learnt, trained=np.unique(lesson.train), seconds=seconds)
+
+
+class _Work(NamedTuple):
+    """What each step of `learn` will tell the progress line to expect."""
+
+    first_heads: float
+    taught_heads: float = 0.0
+    tuning: float = 0.0
+
+
+def _foreseen(features: Features, plan: Plan, recipe: Recipe, keep_names: bool) -> _Work:
+    def of(lesson: Plan) -> float:
+        facts = features.encoders[0].spec.facts
+        return rough_work(lesson, recipe.resolved(facts, len(lesson.train)))
+
+    if len(plan.unlabelled) < LEAST_UNLABELLED:
+        return _Work(of(plan))
+    odds = np.zeros(plan.examples.states[plan.unlabelled].shape)
+    return _Work(of(plan), of(_with_unlabelled(plan, [odds])), tuning_work(plan) * keep_names)
 
 
 def _exclusive_groups(
