@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlcls_tf.active.pool import CHUNK, Pool
+from mlcls_tf.active.pool import Pool, chunk_sizes
 from mlcls_tf.data.photo_files import PhotoFiles
 from mlcls_tf.encoders import hub, pretrained, table
 from mlcls_tf.runtime.precision import choose_runtime
@@ -94,7 +94,7 @@ class Encoding:
 
     def _run(self) -> None:
         try:
-            pool, size = self._load(), _FIRST_CHUNK
+            pool, sizes = self._load(), chunk_sizes(_FIRST_CHUNK)
             self.pool = pool
             while len(self._waiting):
                 with self._changed:
@@ -102,9 +102,8 @@ class Encoding:
                     self._changed.wait_for(lambda: not self._is_paused)
                     if self._is_closed:
                         break
-                    rows, self._waiting = self._waiting[:size], self._waiting[size:]
+                    rows, self._waiting = np.split(self._waiting, [next(sizes)])
                 pool.encode(rows)
-                size = min(2 * size, CHUNK)
         except Exception as error:  # `wait` raises it in the thread that can report it.
             self.error = error
         with self._changed:

@@ -1,6 +1,7 @@
 """The photos to choose from, each summarised by one vector that fits in memory."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from mlcls_tf.data.photo_files import PhotoFiles
 from mlcls_tf.encoders.encoder import Encoder
 from mlcls_tf.encoders.features import Features
 
-CHUNK = 64  # How many photos to open and encode at a time.
+CHUNK = 64  # How many photos to take at a time.
+_LARGEST_CHUNK, _BRIEF_SECONDS = 512, 10
 
 
 class Pool:
@@ -32,7 +34,7 @@ class Pool:
         self.encoded = np.zeros(len(files.examples), bool)
 
     def encode(self, rows: np.ndarray) -> None:
-        """Encodes up to `CHUNK` rows. Those that cannot be read go to the files' `problems`."""
+        """Encodes a chunk of rows. Those that cannot be read go to the files' `problems`."""
         with self.files.opened(rows) as readable:
             self.features.extract(readable)
         if len(readable):
@@ -43,6 +45,19 @@ class Pool:
         """Notes that these photos were suggested for what they would teach, and not at random."""
         digests = self.files.examples.digests
         chosen.remember(self._cache_dir, len(digests), [digests[row] for row in rows])
+
+
+def chunk_sizes(first: int = CHUNK) -> Iterator[int]:
+    """Sizes that double up to `CHUNK`, and beyond it while the caller is quick to ask again.
+
+    Starting to encode a chunk takes most of a second, which a fast machine would spend too often.
+    """
+    size = first
+    while True:
+        began = time.monotonic()
+        yield size
+        is_brief = time.monotonic() - began < _BRIEF_SECONDS
+        size = min(2 * size, _LARGEST_CHUNK if is_brief else max(size // 2, CHUNK))
 
 
 def read(features: Features, encoder: int, rows: Sequence[int] | np.ndarray) -> np.ndarray:

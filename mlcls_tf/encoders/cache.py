@@ -75,7 +75,8 @@ class FeatureCache:
                 for key, features in zip(batch["keys"], batch["features"], strict=True):
                     _write(self._path(*key), features.tobytes())
             cluster.wait()
-            self._remove_litter()
+            if not self.computed:  # Listing a large cache is too slow to repeat.
+                self._remove_litter()
         self.computed += len(missing)
         self._checked.update(wanted)
 

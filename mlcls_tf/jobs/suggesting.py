@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from mlcls_tf.active.audit import audit_order
 from mlcls_tf.active.choice import MOST_LABELLED
 from mlcls_tf.active.learner import Learner
-from mlcls_tf.active.pool import CHUNK, Pool, summaries
+from mlcls_tf.active.pool import Pool, chunk_sizes, summaries
 from mlcls_tf.active.proposals import Chooser
 from mlcls_tf.data.photo_files import PhotoFiles
 from mlcls_tf.encoders.features import Features
@@ -142,5 +142,8 @@ class Suggester:
         return with_labels(ClassMatch(self.classes, records).apply(examples))
 
 
-def _chunks(rows: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, range(CHUNK, len(rows), CHUNK))
+def _chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    sizes = chunk_sizes()
+    while len(rows):
+        some, rows = np.split(rows, [next(sizes)])
+        yield some
