@@ -29,7 +29,7 @@ from mlcls_tf.training.name_tuning import tune_names, tuning_work
 from mlcls_tf.training.names import SHARPEN, SLOPE, Names
 from mlcls_tf.training.recipe import Recipe
 from mlcls_tf.training.stages import rough_work
-from mlcls_tf.training.trust import fit_bias, fit_trust
+from mlcls_tf.training.trust import fit_bias, fit_trust, ranks_well
 from mlcls_tf.training.warm_start import WarmStart
 
 # From fewer unlabelled images than this, a head learns nothing to add to the names.
@@ -168,13 +168,15 @@ def _mended(plan: Plan, missing: Missing) -> Plan:
 
 
 def _name_odds(plan: Plan, names: Names, fitted: Fitted | None, missing: Missing) -> np.ndarray:
-    """Log-odds for the unlabelled rows, and NaN for a class that does not trust its name."""
+    """Log-odds for the unlabelled rows, and NaN for a class whose name is no teacher."""
     odds, rows = SLOPE * names.logits[plan.unlabelled], plan.validation if fitted else plan.train
     if len(rows) and len(odds):
         targets = positive_shares(plan.examples.states[rows], missing.of(rows))
         head = fitted.held_out["cnn"] if fitted else np.zeros_like(targets)
         odds += fit_bias(SLOPE * names.logits[rows], targets)[0]
-        odds[:, ~fit_trust(head, names.logits[rows], targets).is_high] = np.nan
+        is_teacher = fit_trust(head, names.logits[rows], targets).is_high
+        is_teacher &= ranks_well(head, names.logits[rows], plan.examples.states[rows])
+        odds[:, ~is_teacher] = np.nan
     return odds
 
 

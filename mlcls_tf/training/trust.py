@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, softmax
 
-from mlcls_tf.metrics.measures import mean_ap
+from mlcls_tf.metrics.measures import average_precisions, mean_ap
 
 _HEAD, _NAME = (
     each.ravel()
@@ -23,6 +23,7 @@ _PRIOR_CLASSES = 3  # The first guess at the shared prior counts for as much as 
 _LEAST_POSITIVES = 1.5
 _HIGH = 0.5
 _LEAST_SHARE, _LEAST_GAIN = 0.2, 0.01
+_LEAST_AP_SHARE = 2 / 3
 _MOST_CELLS = 200_000  # More labels than this change nothing but the time.
 
 
@@ -84,6 +85,16 @@ def is_worthwhile(trust: Trust, head: np.ndarray, names: np.ndarray, states: np.
     """Whether the names repay a larger and slower model: many are trusted, or the mAP rises."""
     gain = mean_ap(trust.apply(head, names), states) - mean_ap(head, states)
     return bool(trust.is_high.mean() >= _LEAST_SHARE or gain >= _LEAST_GAIN)
+
+
+def ranks_well(head: np.ndarray, names: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """bool [C]: whether a name alone is not far worse than the head, as far as the labels tell.
+
+    A name that says nothing does little harm beside a head, so a few labels may leave it trusted.
+    As a teacher it would call its class absent everywhere.
+    """
+    of_head, of_name = (average_precisions(each, states)["ap"] for each in (head, names))
+    return ~(of_name < _LEAST_AP_SHARE * of_head)
 
 
 def _first_guess() -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlcls_tf.training.trust import fit_trust, is_worthwhile
+from mlcls_tf.training.trust import fit_trust, is_worthwhile, ranks_well
 
 
 def log_odds(rng, present, gap):
@@ -49,3 +49,11 @@ def test_a_name_that_taught_the_head_keeps_its_weight():
     assert not fit_trust(head, names, present.astype(float)).is_high.any()
     trust = fit_trust(head, names, present.astype(float), taught=np.arange(4) == 1)
     assert trust.is_high.tolist() == [False, True, False, False]
+
+
+def test_a_name_that_ranks_far_worse_than_the_head_is_no_teacher():
+    states = np.array([[1, 1, 1, 0]] + [[0, 0, 0, 0]] * 3, np.int8)
+    # The positive comes first, second or last, for an AP of 1, a half or a quarter.
+    first, second, last = [3, 2, 1, 0], [2, 3, 1, 0], [0, 3, 2, 1]
+    head, names = np.array([first, first, last, first]).T, np.array([first, second, last, last]).T
+    assert ranks_well(head, names, states).tolist() == [True, False, True, True]
