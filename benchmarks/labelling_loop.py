@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import shutil
 from collections.abc import Iterator
@@ -153,6 +154,9 @@ def runs_of(task: Task, seeds: int) -> Iterator[Run]:
     if task.name == "voc":
         yield Run(task, "none", 0, unlabelled=True)
         yield from (Run(task, "suggested", 100, seed, unlabelled=True) for seed in range(seeds))
+    else:
+        for seed, unlabelled in itertools.product(range(seeds), (False, True)):
+            yield Run(task, "random", 60, seed, unlabelled)
     yield from (Run(task, *each, seed) for seed in range(seeds) for each in COMPARED)
 
 
