@@ -10,18 +10,16 @@ import argparse
 import dataclasses
 import hashlib
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.intervals import gain
+from benchmarks.studies import gain, study_parser
 from mlcls_tf.encoders import table
 from mlcls_tf.metrics import bootstrap, measures
 from mlcls_tf.metrics.pointing import pointing_game
 from mlcls_tf.runtime import arrays, quiet
 from mlcls_tf.training.recipe import Recipe
 from tfrecords_tools.base import cli
-from tfrecords_tools.reading import Records
 
 # Each row's --act_loss and --class_loss, and the row that it is compared with.
 ROWS = {
@@ -94,13 +92,8 @@ class Trials:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = study_parser(__doc__)
     add = parser.add_argument
-    add("records", type=Records)
-    add("--work_dir", type=Path, required=True, help="Holds each trial's scores.")
-    add("--cache_dir", type=Path, help="The feature cache. Default: in --work_dir.")
     add("--trunk", default=table.DEFAULT_TRUNK)
     add("--image_size", type=int, default=252)
     add("--images", type=int, help="Train on only so many images, drawn at random.")

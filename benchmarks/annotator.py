@@ -9,17 +9,15 @@ for an LSTM to learn from, and the last fifth is scored. The same command resume
 import argparse
 import functools
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, logit
 
-from benchmarks.intervals import gain
+from benchmarks.studies import gain, study_parser
 from mlcls_tf.data.folds import assign_folds
 from mlcls_tf.metrics import bootstrap, measures
 from mlcls_tf.metrics.decision import cross_fitted
 from mlcls_tf.runtime import arrays, quiet
-from tfrecords_tools.reading import Records
 
 Arrays = dict[str, np.ndarray]
 FIXED_THRESHOLD = 0.25  # That of the authors' code.
@@ -158,13 +156,8 @@ def macro_f1(labels: np.ndarray, states: np.ndarray) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = study_parser(__doc__)
     add = parser.add_argument
-    add("records", type=Records)
-    add("--work_dir", type=Path, required=True, help="Holds the scores of one set and classifier.")
-    add("--cache_dir", type=Path, help="The feature cache. Default: in --work_dir.")
     add("--trunk", default="light_cnn", help="A pretrained one stays frozen.")
     add("--image_size", type=int, default=64)
     add("--seeds", type=int, default=3, help="How many annotators to train in each way.")

@@ -2,7 +2,7 @@ import numpy as np
 
 from benchmarks.ablation import climb
 from benchmarks.annotator import marginals
-from benchmarks.intervals import gain
+from benchmarks.studies import gain
 
 
 def test_the_ladder_goes_on_until_the_best_lambda_is_inside_it():
