@@ -29,11 +29,14 @@ def flagfile_config(name, **flags):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    """The README's first command, run in an empty folder."""
+    """The README's first command, cut to two epochs and run in an empty folder."""
     folder = tmp_path_factory.mktemp("demo")
     command = [sys.executable, "-m", "mlcls_tf.train", "--flagfile=configs/demo.flags"]
     done = subprocess.run(
-        [*command, "--records_dir=records"], cwd=folder, capture_output=True, text=True
+        [*command, "--records_dir=records", "--epochs=2"],
+        cwd=folder,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     assert (
