@@ -13,11 +13,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.studies import gain, study_parser
+from benchmarks.studies import Arrays, gain, kept, study_parser
 from mlcls_tf.encoders import table
 from mlcls_tf.metrics import bootstrap, measures
 from mlcls_tf.metrics.pointing import pointing_game
-from mlcls_tf.runtime import arrays, quiet
 from mlcls_tf.training.recipe import Recipe
 from tfrecords_tools.base import cli
 
@@ -67,16 +66,13 @@ class Trials:
         peaks = self._scores(recipe)["peaks"]
         return np.nanmean(pointing_game(peaks, boxes, sizes[self._val], self._states))
 
-    def _scores(self, recipe: Recipe) -> dict[str, np.ndarray]:
+    def _scores(self, recipe: Recipe) -> Arrays:
         options = self._options
         key = repr([recipe, options.trunk, options.image_size, options.images])
-        path = options.work_dir / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.npz"
-        if not path.exists():
-            arrays.save(path, self._fit(recipe))
-        return arrays.load(path)
+        name = hashlib.sha256(key.encode()).hexdigest()[:16]
+        return kept(options.work_dir, name, lambda: self._fit(recipe))
 
-    def _fit(self, recipe: Recipe) -> dict[str, np.ndarray]:
-        quiet.import_tensorflow()
+    def _fit(self, recipe: Recipe) -> Arrays:
         from mlcls_tf.data.splits import Plan
         from mlcls_tf.encoders import pretrained
         from mlcls_tf.encoders.features import Features

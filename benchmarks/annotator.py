@@ -11,15 +11,13 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
-from benchmarks.studies import gain, study_parser
+from benchmarks.studies import Arrays, gain, kept, study_parser
 from mlcls_tf.data.folds import assign_folds
 from mlcls_tf.metrics import bootstrap, measures
 from mlcls_tf.metrics.decision import cross_fitted
-from mlcls_tf.runtime import arrays, quiet
 
-Arrays = dict[str, np.ndarray]
 FIXED_THRESHOLD = 0.25  # That of the authors' code.
 _EPOCHS, _ANNOTATOR_EPOCHS, _WIDTH = 20, 8, 256  # As in corel5k.flags.
 _SAMPLES = 16
@@ -41,17 +39,13 @@ class Study:
     @functools.cached_property
     def classifier(self) -> Arrays:
         """The `cnn` logits and the `embedding` of every image."""
-        return self._kept("classifier", self._classify)
+        return kept(self._options.work_dir, "classifier", self._classify)
 
     def annotator(self, lesson: str, seed: int) -> Arrays:
         """The best beam's `peaks` and the decoder's `marginals` [N, C], for the scored images."""
-        return self._kept(f"{lesson}_{seed}", lambda: self._annotate(lesson, seed))
-
-    def _kept(self, name: str, work: Callable[[], Arrays]) -> Arrays:
-        if not (path := self._options.work_dir / f"{name}.npz").exists():
-            quiet.import_tensorflow()
-            arrays.save(path, work())
-        return arrays.load(path)
+        return kept(
+            self._options.work_dir, f"{lesson}_{seed}", lambda: self._annotate(lesson, seed)
+        )
 
     def _classify(self) -> Arrays:
         from mlcls_tf.data.splits import Plan
@@ -116,8 +110,7 @@ def marginals(predict: Callable, embeddings: np.ndarray, classes: int, longest: 
         while len(rows) and prefixes.shape[1] <= longest:
             logits = np.float64(predict(embeddings[rows], prefixes))
             np.put_along_axis(logits, prefixes[:, 1:], -np.inf, axis=1)
-            chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-            total[rows] += (chances / chances.sum(axis=1, keepdims=True))[:, :classes]
+            total[rows] += softmax(logits, axis=1)[:, :classes]
             drawn = np.int32(np.argmax(logits + rng.gumbel(size=logits.shape), axis=1))
             goes_on = drawn < classes
             rows, prefixes = rows[goes_on], np.column_stack([prefixes, drawn])[goes_on]

@@ -1,11 +1,15 @@
-"""What the studies of the two papers share: their arguments, and paired differences."""
+"""What the studies of the two papers share: their arguments, stored scores and intervals."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from mlcls_tf.runtime import arrays, quiet
 from tfrecords_tools.reading import Records
+
+Arrays = dict[str, np.ndarray]
 
 
 def study_parser(description: str) -> argparse.ArgumentParser:
@@ -16,6 +20,14 @@ def study_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--work_dir", type=Path, required=True, help="Holds this study's scores.")
     parser.add_argument("--cache_dir", type=Path, help="The feature cache. Default: --work_dir.")
     return parser
+
+
+def kept(work_dir: Path, name: str, work: Callable[[], Arrays]) -> Arrays:
+    """The result of `work`, which is run, and TensorFlow imported, only if it is not stored."""
+    if not (path := work_dir / f"{name}.npz").exists():
+        quiet.import_tensorflow()
+        arrays.save(path, work())
+    return arrays.load(path)
 
 
 def gain(old: np.ndarray, new: np.ndarray) -> str:
