@@ -8,7 +8,6 @@ such as --epochs, and hold for every row. The same command resumes.
 
 import argparse
 import dataclasses
-import hashlib
 from collections.abc import Callable
 
 import numpy as np
@@ -56,10 +55,9 @@ class Trials:
 
     def resampled_map(self, recipe: Recipe) -> np.ndarray:
         """The mAP, and then that of each resample of the images."""
-        weights = bootstrap.resampling_weights(np.arange(len(self._val)))
-        columns = measures.columns(self._scores(recipe)["cnn"], self._states)
-        aps = np.stack([bootstrap.weighted_ap(*column, weights) for column in columns], axis=-1)
-        return np.append(self.map(recipe), measures.class_mean(aps))
+        weights = bootstrap.whole_then_resampled(np.arange(len(self._val)))
+        logits = self._scores(recipe)["cnn"]
+        return measures.class_mean(bootstrap.weighted_aps(logits, self._states, weights))
 
     def pointing(self, recipe: Recipe) -> float:
         boxes, sizes = [self._examples.boxes[row] for row in self._val], self._examples.sizes
@@ -68,9 +66,8 @@ class Trials:
 
     def _scores(self, recipe: Recipe) -> Arrays:
         options = self._options
-        key = repr([recipe, options.trunk, options.image_size, options.images])
-        name = hashlib.sha256(key.encode()).hexdigest()[:16]
-        return kept(options.work_dir, name, lambda: self._fit(recipe))
+        about = [recipe, options.trunk, options.image_size, options.images]
+        return kept(options.work_dir, about, lambda: self._fit(recipe))
 
     def _fit(self, recipe: Recipe) -> Arrays:
         from mlcls_tf.data.splits import Plan

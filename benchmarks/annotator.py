@@ -3,7 +3,8 @@
 python -m benchmarks.annotator RECORDS --work_dir=runs/annotator
 
 The classifier trains on three fifths of the train and val splits together. A fifth is kept from it
-for an LSTM to learn from, and the last fifth is scored. The same command resumes.
+for an LSTM to learn from, and the last fifth is scored. Near copies stay in one part. The same
+command resumes.
 """
 
 import argparse
@@ -14,8 +15,9 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from benchmarks.studies import Arrays, gain, kept, study_parser
+from mlcls_tf.data import near_copies
 from mlcls_tf.data.folds import assign_folds
-from mlcls_tf.metrics import bootstrap, measures
+from mlcls_tf.metrics import bootstrap, measures, support
 from mlcls_tf.metrics.decision import cross_fitted
 
 FIXED_THRESHOLD = 0.25  # That of the authors' code.
@@ -29,8 +31,10 @@ class Study:
     def __init__(self, options: argparse.Namespace) -> None:
         records, self._options = options.records, options
         self._examples = records.examples("train+val" if "val" in records.splits else "train")
-        states = self._examples.states
-        parts = assign_folds(states, np.arange(len(states)), 5, seed=0)
+        examples, states = self._examples, self._examples.states
+        signatures = near_copies.signatures(examples, options.cache_dir or options.work_dir)
+        self.families = near_copies.families(signatures, examples.groups, examples.digests)
+        parts = assign_folds(states, self.families, 5, seed=0)
         self.seen, self.unseen, self.scored = map(
             np.flatnonzero, (parts > 1, parts == 1, parts < 1)
         )
@@ -39,13 +43,16 @@ class Study:
     @functools.cached_property
     def classifier(self) -> Arrays:
         """The `cnn` logits and the `embedding` of every image."""
-        return kept(self._options.work_dir, "classifier", self._classify)
+        return self._kept("classifier", self._classify)
 
     def annotator(self, lesson: str, seed: int) -> Arrays:
         """The best beam's `peaks` and the decoder's `marginals` [N, C], for the scored images."""
-        return kept(
-            self._options.work_dir, f"{lesson}_{seed}", lambda: self._annotate(lesson, seed)
-        )
+        return self._kept(f"{lesson}_{seed}", lambda: self._annotate(lesson, seed))
+
+    def _kept(self, name: str, work: Callable[[], Arrays]) -> Arrays:
+        options = self._options
+        about = [self._examples.fingerprint(), options.trunk, options.image_size, name]
+        return kept(options.work_dir, about, work)
 
     def _classify(self) -> Arrays:
         from mlcls_tf.data.splits import Plan
@@ -141,10 +148,10 @@ def forms(study: Study, seed: int) -> Arrays:
     }
 
 
-def macro_f1(labels: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """The figure, and then its value in each resample of the images."""
-    weights = bootstrap.resampling_weights(np.arange(len(states)))
-    weights = np.column_stack([np.ones(len(states), np.float32), weights])
+def macro_f1(labels: np.ndarray, study: Study) -> np.ndarray:
+    """The figure of the scored images, and then its value in each resample of their families."""
+    states, families = study.states[study.scored], study.families[study.scored]
+    weights = bootstrap.whole_then_resampled(support.family_numbers(len(states), families))
     return measures.label_figures(bootstrap.weighted_counts(labels, states, weights))["macro_f1"]
 
 
@@ -163,7 +170,7 @@ def main() -> None:
     states, seeds = study.states[study.scored], [forms(study, at) for at in range(options.seeds)]
     cuts = (lambda x: expit(x) >= FIXED_THRESHOLD, lambda x: cross_fitted(x, states)[1])
     f1 = {
-        form: [np.mean([macro_f1(cut(each[form]), states) for each in seeds], 0) for cut in cuts]
+        form: [np.mean([macro_f1(cut(each[form]), study) for each in seeds], 0) for cut in cuts]
         for form in seeds[0]
     }
     print(f"\n| Form | mAP | Macro F1 at {FIXED_THRESHOLD} | Gain | At fitted thresholds | Gain |")

@@ -1,6 +1,7 @@
 """What the studies of the two papers share: their arguments, stored scores and intervals."""
 
 import argparse
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,8 +23,12 @@ def study_parser(description: str) -> argparse.ArgumentParser:
     return parser
 
 
-def kept(work_dir: Path, name: str, work: Callable[[], Arrays]) -> Arrays:
-    """The result of `work`, which is run, and TensorFlow imported, only if it is not stored."""
+def kept(work_dir: Path, about: list, work: Callable[[], Arrays]) -> Arrays:
+    """The result of `work`, which is run, and TensorFlow imported, only if it is not stored.
+
+    `about` holds everything that the result depends on.
+    """
+    name = hashlib.sha256(repr(about).encode()).hexdigest()[:16]
     if not (path := work_dir / f"{name}.npz").exists():
         quiet.import_tensorflow()
         arrays.save(path, work())

@@ -32,8 +32,7 @@ def intervals(
     family = support.family_numbers(len(states), families)
     weights, unseen = resampling_weights(family), unseen_share(telling_families(states, family))
     samples = measures.label_figures(weighted_counts(labels, states, weights))
-    aps = [weighted_ap(*column, weights) for column in measures.columns(scores, states)]
-    samples["map"] = measures.class_mean(np.stack(aps, axis=-1))
+    samples["map"] = measures.class_mean(weighted_aps(scores, states, weights))
     result = {}
     for name in ("map", "macro_f1", "micro_f1", "annotation_f1"):
         if len(defined := samples[name][~np.isnan(samples[name])]):
@@ -52,6 +51,11 @@ def resampling_weights(family: np.ndarray) -> np.ndarray:
     for column in weights.T:
         column[:] = np.bincount(random.integers(count, size=count), minlength=count)[family]
     return weights
+
+
+def whole_then_resampled(family: np.ndarray) -> np.ndarray:
+    """`resampling_weights` [N, 1 + B], after a first column that counts every image once."""
+    return np.column_stack([np.ones(len(family), np.float32), resampling_weights(family)])
 
 
 def telling_families(states: np.ndarray, family: np.ndarray) -> int:
@@ -73,6 +77,11 @@ def weighted_counts(labels: np.ndarray, states: np.ndarray, weights: np.ndarray)
         cells = labels[rows] & present, labels[rows] & (states[rows] != UNKNOWN), present
         totals += [weights[rows].T @ each.astype(np.float32) for each in cells]
     return measures.Counts(*totals)
+
+
+def weighted_aps(scores: np.ndarray, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`weighted_ap` [B, C] of every class."""
+    return np.stack([weighted_ap(*each, weights) for each in measures.columns(scores, states)], -1)
 
 
 def weighted_ap(scores: np.ndarray, states: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -104,10 +104,10 @@ def _figures(
     logits: np.ndarray, labels: np.ndarray, states: np.ndarray, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
     """[1 + B, C] for each figure: first on the images as they are, then on each resample."""
-    aps = [bootstrap.weighted_ap(*column, weights) for column in measures.columns(logits, states)]
+    aps = bootstrap.weighted_aps(logits, states, weights)
     counts = measures.count(labels, states), bootstrap.weighted_counts(labels, states, weights)
     return {
-        "ap": np.vstack([measures.average_precisions(logits, states)["ap"], np.stack(aps, -1)]),
+        "ap": np.vstack([measures.average_precisions(logits, states)["ap"], aps]),
         "f1": np.vstack([measures.class_figures(each)["f1"] for each in counts]),
     }
 

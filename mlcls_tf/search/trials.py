@@ -58,13 +58,11 @@ class Samples:
         """The mAP of some rows' logits, and then the same on each resample of their families."""
         states, families = self._plan.examples.states[rows], self._plan.families
         assert families is not None
-        weights = bootstrap.resampling_weights(support.family_numbers(len(rows), families[rows]))
-        weights = np.column_stack([np.ones(len(rows), np.float32), weights])
+        weights = bootstrap.whole_then_resampled(support.family_numbers(len(rows), families[rows]))
         judged = support.judged(states, families[rows])
         judged |= not judged.any()
-        columns = measures.columns(logits[:, judged], states[:, judged])
-        aps = [bootstrap.weighted_ap(*column, weights) for column in columns]
-        return measures.class_mean(np.stack(aps, axis=-1)).tolist()
+        aps = bootstrap.weighted_aps(logits[:, judged], states[:, judged], weights)
+        return measures.class_mean(aps).tolist()
 
 
 def blended(head: np.ndarray, names: np.ndarray, states: np.ndarray) -> np.ndarray:
