@@ -11,7 +11,7 @@ from tfrecords_tools.base.errors import UserError
 with extras.needed("label"):
     import uvicorn
     from starlette.datastructures import Headers, MutableHeaders
-    from starlette.responses import PlainTextResponse
+    from starlette.responses import JSONResponse
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _LOOPBACK = "127.0.0.1"
@@ -43,8 +43,8 @@ class OwnPagesOnly:
                     headers.setdefault(name, value)
             await send(message)
 
-        refusal = PlainTextResponse(
-            "This server answers only on localhost, and no other site.", 403
+        refusal = JSONResponse(
+            {"error": "This server answers only on localhost, and no other site."}, 403
         )
         await (self._app if _is_own(scope) else refusal)(scope, receive, send_with_headers)
 

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import hashlib
 import itertools
 import os
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from mlcls_tf.serving.disk_index import temporary_database, to_bytes, to_text
+from mlcls_tf.serving.disk_index import path_keys, temporary_database, to_bytes, to_text
 from tfrecords_tools.base import cli
 from tfrecords_tools.base.errors import UserError
 from tfrecords_tools.sources import listing
@@ -43,17 +44,17 @@ class PhotoList:
         self._heatmaps_dir = heatmaps_dir.resolve() if heatmaps_dir else None
         self._database = database = temporary_database(self)
         given = itertools.chain(arguments, _lines(files_from) if files_from else ())
-        database.execute("CREATE TABLE found (name, argument, place, is_ours)")
+        database.execute("CREATE TABLE found (key, name, argument, place, is_ours)")
         if not database.executemany(
-            "INSERT INTO found VALUES (?, ?, ?, ?)", self._find(given)
+            "INSERT INTO found VALUES (?, ?, ?, ?, ?)", self._find(given)
         ).rowcount:
             if places := ", ".join(filter(None, [*arguments, files_from])):
                 raise UserError(f"There are no images in {places}.")
             raise UserError("Name some images or folders after the flags.")
-        # A photo that is named twice has the place and the shard of its first mention.
+        # A photo that is named twice has the name, the place and the shard of its first mention.
         database.execute(
             "CREATE TABLE photos AS SELECT name FROM "
-            "(SELECT name, min(argument) AS first, place, is_ours FROM found GROUP BY name) "
+            "(SELECT name, min(argument) AS first, place, is_ours FROM found GROUP BY key) "
             "WHERE is_ours ORDER BY first, place"
         )
 
@@ -68,8 +69,8 @@ class PhotoList:
         query = "SELECT name FROM photos ORDER BY rowid"
         return (to_text(name) for (name,) in self._database.execute(query))
 
-    def _find(self, arguments: Iterable[str]) -> Iterator[tuple[bytes, int, bytes, bool]]:
-        index, count = self._shard
+    def _find(self, arguments: Iterable[str]) -> Iterator[tuple[bytes, bytes, int, bytes, bool]]:
+        (index, count), key = self._shard, path_keys()
         for at, argument in enumerate(arguments):
             given = Path(os.path.expanduser(argument))  # noqa: PTH111
             is_folder = os.path.isdir(given)  # noqa: PTH112
@@ -77,7 +78,7 @@ class PhotoList:
                 # The shard depends on the path below the folder, wherever that is mounted.
                 place = to_bytes("\0".join(path.parts[len(given.parts) * is_folder :]))
                 number = int.from_bytes(hashlib.sha256(place).digest()[:8])
-                yield to_bytes(str(path)), at, place, number % count == index
+                yield key(name := str(path)), to_bytes(name), at, place, number % count == index
 
     def _images_in(self, folder: Path) -> Iterator[Path]:
         left_out = self._heatmaps_dir if self._heatmaps_dir != folder.resolve() else None
@@ -89,6 +90,8 @@ class PhotoList:
                 continue
             if listing.is_image(path):
                 yield path
+            elif not os.path.exists(path):  # noqa: PTH110
+                self._not_searched(OSError(errno.ENOENT, "this link leads nowhere", str(path)))
             elif path.suffix.lower() != ".xmp":
                 print(f"Skipped {path}: not an image, by its name.", file=sys.stderr)
 

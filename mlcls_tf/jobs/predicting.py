@@ -50,8 +50,14 @@ class Predicting:
             photos = PhotoList(self._arguments, config.files_from, config.part, self._heatmaps_dir)
             count = len(photos)
             new, failures = self._tag(photos, count, ledger)
-            if ledger and not photos.closed_folders:  # Their photos may be back next time.
-                ledger.keep_only(photos.names())
+            # The photos of a folder that could not be searched may be back next time.
+            if ledger and not photos.closed_folders:
+                others = ledger.forget_gone(photos.names())
+                if others and self._output:
+                    _say(
+                        f"{others:,} images of earlier runs were not named, and are not in the "
+                        "output. Their rows stay saved: name them again to have them back."
+                    )
         where = f": {self._output}" if self._output else "."
         if new < count:
             _say(f"{count - new:,} images were done in an earlier run, and {new:,} in this one.")

@@ -1,8 +1,9 @@
 """Lists that are kept on disk, so that memory does not grow with the number of photos."""
 
+import os
 import sqlite3
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 def temporary_database(owner: object) -> sqlite3.Connection:
@@ -21,6 +22,12 @@ def to_bytes(text: str) -> bytes:
 def to_text(data: bytes) -> str:
     """The inverse of `to_bytes`."""
     return data.decode(errors="surrogatepass")
+
+
+def path_keys() -> Callable[[str], bytes]:
+    """A function that gives a path the same bytes, whether it is relative or absolute."""
+    here = os.getcwd()  # noqa: PTH109
+    return lambda name: to_bytes(os.path.join(here, name))  # noqa: PTH118
 
 
 class DiskIndex:

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from mlcls_tf.serving.disk_index import to_bytes
+from mlcls_tf.serving.disk_index import path_keys, to_text
 from mlcls_tf.serving.rows import DamagedImageError, Row
 from tfrecords_tools.base import files
 from tfrecords_tools.base.errors import UserError
 
 # Raise this when the tables change, or when a model would give a photo another row.
-VERSION = 1
+VERSION = 2
 COMMIT_SECONDS = 1.0
 
 _TABLES = f"""
@@ -30,10 +30,14 @@ PRAGMA user_version = {VERSION};
 
 
 class Ledger:
-    """Each photo's row, or why it cannot be decoded, with a stamp of all that this depends on."""
+    """Each photo's row, or why it cannot be decoded, with a stamp of all that this depends on.
+
+    A photo is kept under its absolute path, however it is named.
+    """
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._committed = database, time.monotonic()
+        self._key = path_keys()
 
     def fact(self, name: str) -> Any:
         """What `note` stored under this name, or None."""
@@ -49,7 +53,7 @@ class Ledger:
     ) -> tuple[Row | DamagedImageError | None, bytes]:
         """What was put with this very stamp, or None; and the stamp of its overlays."""
         query = "SELECT content, units, overlays FROM rows WHERE name = ? AND stamp = ?"
-        if not (found := self._database.execute(query, [to_bytes(name), stamp]).fetchone()):
+        if not (found := self._database.execute(query, [self._key(name), stamp]).fetchone()):
             return None, b""
         content, units, overlays = found
         if units is None:
@@ -61,21 +65,25 @@ class Ledger:
         content, units = (
             (found.labels, found.units.tobytes()) if isinstance(found, Row) else (str(found), None)
         )
-        values = [to_bytes(name), stamp, overlays, json.dumps(content), units]
+        values = [self._key(name), stamp, overlays, json.dumps(content), units]
         self._database.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", values)
         if time.monotonic() - self._committed >= COMMIT_SECONDS:
             self._database.commit()
             self._committed = time.monotonic()
 
-    def keep_only(self, names: Iterable[str]) -> None:
-        """Forgets every other photo."""
+    def forget_gone(self, names: Iterable[str]) -> int:
+        """Forgets the photos that are neither named nor on disk. Counts those only on disk."""
         database = self._database
-        database.execute("CREATE TEMP TABLE kept (name)")
-        database.executemany("INSERT INTO kept VALUES (?)", ([to_bytes(name)] for name in names))
+        database.execute("CREATE TEMP TABLE named (name)")
+        database.executemany("INSERT INTO named VALUES (?)", ([self._key(name)] for name in names))
+        database.create_function("is_gone", 1, lambda name: not file_facts(to_text(name)))
+        others = "(SELECT name FROM rows EXCEPT SELECT name FROM named)"
         database.execute(
-            "DELETE FROM rows WHERE name IN (SELECT name FROM rows EXCEPT SELECT name FROM kept)"
+            f"DELETE FROM rows WHERE name IN (SELECT name FROM {others} WHERE is_gone(name))"
         )
-        database.execute("DROP TABLE kept")
+        (count,) = database.execute(f"SELECT count(*) FROM {others}").fetchone()
+        database.execute("DROP TABLE named")
+        return count
 
 
 @contextlib.contextmanager

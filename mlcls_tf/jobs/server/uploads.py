@@ -65,6 +65,10 @@ class Intake:
             if len(self._held) > self._limits.requests:
                 raise _busy()
             self._check_room(ticket, int(request.headers.get("content-length", 0)))
+            if unknown := next((name for name in request.query_params if name != "maps"), None):
+                raise HTTPException(
+                    400, f"The parameter {unknown[:50]!r} is not known. The only one is maps."
+                )
             parser = _Parser(request, self._chunks(request, ticket), self._limits)
             yield _upload_of(await parser.whole_form(), request.query_params.get("maps", "false"))
         finally:

@@ -94,6 +94,32 @@ def test_a_second_run_tags_only_what_is_new_or_changed(tagged):
     assert stored_rows() == 3
 
 
+def test_a_path_is_the_same_photo_whether_relative_or_absolute(tagged):
+    tagged(*JOB)
+    assert tagged("--output=tags.jsonl", str(Path("photos").absolute()), "photos") == []
+    assert [line["image"] for line in lines("tags.jsonl")] == list(map(os.path.abspath, NAMES))
+
+
+def test_rows_stay_saved_when_other_photos_are_named(tagged, capsys):
+    tagged(*JOB)
+    tagged("--output=tags.jsonl", NAMES[0])
+    assert "2 images of earlier runs were not named" in capsys.readouterr().err
+    assert tagged(*JOB) == []
+
+
+def test_an_unplugged_drive_is_named_and_loses_no_row(tagged, capsys):
+    Path("archive").mkdir()
+    Path("archive/drive").symlink_to(Path("photos").absolute())
+    shutil.copy(NAMES[2], "archive/own.png")
+    job = "--output=tags.jsonl", "archive"
+    assert len(tagged(*job)) == 4
+    Path("photos").rename("away")
+    tagged(*job, status=1)
+    assert "Not searched: archive/drive: this link leads nowhere" in capsys.readouterr().err
+    Path("away").rename("photos")
+    assert tagged(*job) == []
+
+
 def test_another_photo_of_the_same_size_and_date_is_noticed(tagged):
     for at, name in enumerate(["a.bmp", "b.bmp"]):
         Image.fromarray(PIXELS[at]).save(name)
@@ -124,7 +150,7 @@ def test_rows_belong_to_one_model_and_operating_point(tagged, tiny_model):
 
 
 def test_a_change_to_preprocessing_raises_the_version_of_the_ledger_too():
-    assert (preprocessing.VERSION, ledger.VERSION) == (1, 1)
+    assert (preprocessing.VERSION, ledger.VERSION) == (1, 2)
 
 
 def test_a_damaged_photo_is_remembered_and_an_unreadable_one_tried_again(tagged, capsys):

@@ -72,6 +72,11 @@ def test_a_mistake_is_refused_with_its_reason(client, name):
     assert status == expected and reason in found["error"]
 
 
+def test_an_unknown_parameter_is_not_ignored(client):
+    status, found = client.post(*form(b"7"), "/predict?top_k=1")
+    assert status == 400 and "'top_k' is not known" in found["error"]
+
+
 def test_a_client_that_reads_only_after_sending_hears_the_refusal(client):
     body, headers = form(bytes(30 << 20))
     assert client.post(body, headers | {"Connection": "close"})[0] == 413
