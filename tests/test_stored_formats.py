@@ -58,6 +58,11 @@ def test_the_model_gives_the_scores_that_it_gave(stored, monkeypatch):
 
 
 @each_model
+def test_it_decodes_large_jpegs_as_it_learnt_them(stored):
+    assert all(each.least_side == each.input_size for each in StoredModel.open(stored).encoders)
+
+
+@each_model
 def test_its_validation_data_is_still_known(stored, tmp_path):
     shutil.copytree(stored / "model", tmp_path / "model")
     metrics = evaluate(

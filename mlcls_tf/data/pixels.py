@@ -14,11 +14,11 @@ from tfrecords_tools.reading import Examples
 from tfrecords_tools.records.states import PRESENT
 
 
-def whole_images(examples: Examples, size: int) -> Loader:
+def whole_images(examples: Examples, size: int, least_side: int = 0) -> Loader:
     """Loads `inputs` [N, size, size, 3] as serving does, mirrored where the draw is odd."""
 
     def load_one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        image = preprocessing.prepare(pair[0], size)
+        image = preprocessing.prepare(pair[0], size, least_side)
         return tf.cond(pair[1] % 2 == 1, lambda: tf.reverse(image, [1]), lambda: image)
 
     def load(keys: tf.Tensor) -> Tensors:
@@ -36,6 +36,7 @@ def augmented(
     flips: bool,
     seed: int,
     turns: bool = False,
+    least_side: int = 0,
 ) -> Loader:
     """Loads random crops for training: `inputs` [N, size, size, 3], and their `targets.load`."""
     bare_tags = examples.states == PRESENT
@@ -48,7 +49,7 @@ def augmented(
         return augmentation.snapped(crops, examples.sizes[rows])
 
     def load_one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        image = preprocessing.decode(pair[0], round(size / min_area**0.5))
+        image = preprocessing.decode(pair[0], round(max(size, least_side) / min_area**0.5))
         return preprocessing.resize(augmentation.cut_out(image, pair[1]), size)
 
     def load(keys: tf.Tensor) -> Tensors:

@@ -15,18 +15,21 @@ VERSION = 1
 _JPEG_RATIOS = (1, 2, 4, 8)
 
 
-def preprocess(image_bytes: tf.Tensor, size: int) -> tf.Tensor:
-    """Takes JPEG or PNG files, string [N], to whole upright images, float32 [N, size, size, 3]."""
+def preprocess(image_bytes: tf.Tensor, size: int, least_side: int = 0) -> tf.Tensor:
+    """Takes JPEG or PNG files, string [N], to whole upright images, float32 [N, size, size, 3].
+
+    A large JPEG is decoded at reduced scale, with sides of at least `size` and `least_side`.
+    """
     return tf.map_fn(
-        lambda data: prepare(data, size),
+        lambda data: prepare(data, size, least_side),
         image_bytes,
         fn_output_signature=tf.TensorSpec([size, size, 3]),
     )
 
 
-def prepare(data: tf.Tensor, size: int) -> tf.Tensor:
+def prepare(data: tf.Tensor, size: int, least_side: int = 0) -> tf.Tensor:
     """`preprocess` for one file."""
-    return resize(decode(data, size), size)
+    return resize(decode(data, max(size, least_side)), size)
 
 
 def decode(data: tf.Tensor, size: int) -> tf.Tensor:

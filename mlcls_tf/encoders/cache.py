@@ -46,7 +46,7 @@ class FeatureCache:
             features = tf.cast(encoder(batch["inputs"]), tf.float32)
             return {"features": tf.saturate_cast(features, tf.float16)}
 
-        load = pixels.whole_images(examples, encoder.spec.input_size)
+        load = pixels.whole_images(examples, encoder.spec.input_size, encoder.spec.least_side)
         self._extract = Inference(cluster, load, in_float16, 8, encoder.spec.image_size**2)
 
     def fill(self, rows: np.ndarray, mirrors: bool, progress: Progress) -> None:

@@ -88,6 +88,7 @@ class Encoder:
         """Changes with anything that changes the features, the weights as they are now included."""
         spec = self.spec
         facts = [spec.image_size, spec.input_size, spec.mirrored, spec.output_stride, spec.settings]
+        facts.append(spec.least_side)
         if spec.tiles > 1 or len(spec.layers) > 1:  # One layer alone shows in the weights.
             facts += [spec.tiles, spec.layers[:-1]]
         values = weights.digest_of(weights.values_of(self.named_weights()))

@@ -65,7 +65,8 @@ class Features:
     def load(self, keys: tf.Tensor) -> Tensors:
         """A batch for `of`, from keys [N, 2]: a row, and 1 for its mirror image or else 0."""
         if not self.caches:
-            return pixels.whole_images(self.examples, self.encoders[0].spec.input_size)(keys)
+            spec = self.encoders[0].spec
+            return pixels.whole_images(self.examples, spec.input_size, spec.least_side)(keys)
         return {f"features{at}": cache.load(keys) for at, cache in enumerate(self.caches)}
 
     def of(self, batch: Tensors) -> list[tf.Tensor]:

@@ -12,6 +12,10 @@ from mlcls_tf.encoders.table import TRUNKS, Trunk
 if TYPE_CHECKING:
     from mlcls_tf.runtime.precision import Runtime
 
+# A JPEG that is decoded at reduced scale aliases, the more so the nearer it is to the input.
+# Small inputs suffer most, and get twice their size. This cap leaves a phone's photo at an eighth.
+_FINE_SIDE = 336
+
 
 @dataclasses.dataclass(frozen=True)
 class EncoderSpec:
@@ -30,6 +34,8 @@ class EncoderSpec:
         layers: The blocks whose tokens it gives, side by side, counted from 1. The trunk ends with
             the last of them. Empty for the whole trunk's last block alone.
         tiles: The trunk reads the square as so many tiles a side, each apart from the others.
+        fine_decoding: Whether its `least_side` leaves room to antialias. Models of the folder
+            formats 1 and 2 learnt without that.
     """
 
     kind: str
@@ -42,6 +48,7 @@ class EncoderSpec:
     shares_trunk: bool = False
     layers: tuple[int, ...] = ()
     tiles: int = 1
+    fine_decoding: bool = True
 
     def __post_init__(self) -> None:
         if self.kind not in TRUNKS:
@@ -56,6 +63,12 @@ class EncoderSpec:
     @property
     def module(self) -> ModuleType:
         return importlib.import_module(f"mlcls_tf.encoders.{self.facts.module}")
+
+    @property
+    def least_side(self) -> int:
+        """A large JPEG is decoded at the smallest scale that leaves both sides this long."""
+        size = self.input_size
+        return max(size, min(2 * size, _FINE_SIDE)) if self.fine_decoding else size
 
     @property
     def is_quantized(self) -> bool:

@@ -35,6 +35,7 @@ def description(values: dict[str, Any]) -> dict[str, Any]:
     first = EncoderSpec(
         old["trunk"], old["image_size"], old["trunk_name"], old["preset"], old["output_stride"]
     )
+    first = dataclasses.replace(first, fine_decoding=False)
     encoders = first.at_sizes(old.get("second_size", 0), old.get("second_mirrored", False))
     values["encoders"] = list(map(dataclasses.asdict, encoders))
     return values | {"head": {key: old[key] for key in _HEAD_KEYS}}

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 import tensorflow as tf
 
+from mlcls_tf.data.preprocessing import preprocess
 from mlcls_tf.encoders import weights
 from mlcls_tf.encoders.encoder import Encoder
 from mlcls_tf.heads.head import Outputs
@@ -41,6 +42,10 @@ class Model:
     def input_size(self) -> int:
         """The side of the square images that it takes."""
         return self.encoders[0].spec.input_size
+
+    def preprocess(self, files: tf.Tensor) -> tf.Tensor:
+        """Takes JPEG or PNG files, string [N], to its input, float32 [N, S, S, 3]."""
+        return preprocess(files, self.input_size, self.encoders[0].spec.least_side)
 
     def named_weights(self) -> weights.Variables:
         """Every weight, by its name in a model folder."""

@@ -10,7 +10,6 @@ import scipy.special
 import tensorflow as tf
 from PIL import Image, ImageDraw
 
-from mlcls_tf.data.preprocessing import preprocess
 from mlcls_tf.metrics.decision import Decision
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import StoredModel
@@ -89,7 +88,7 @@ class Reference:
 def answers_of_both(model: Model, folder: Path, files: Sequence[bytes]) -> tuple[Answers, Answers]:
     """What `model` says of image files, and what the SavedModel in `folder` says."""
     ours = tf.function(
-        lambda batch: model.exported(preprocess(batch, model.input_size)),
+        lambda batch: model.exported(model.preprocess(batch)),
         [tf.TensorSpec([None], tf.string)],
         autograph=False,
     )

@@ -7,7 +7,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from mlcls_tf.data.preprocessing import preprocess
 from mlcls_tf.heads.head import Outputs
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import StoredModel
@@ -31,7 +30,7 @@ def write(stored: StoredModel, point: OperatingPoint, folder: Path) -> None:
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "image_bytes")], autograph=False)
     def serve(image_bytes: tf.Tensor) -> Outputs:
-        images = preprocess(image_bytes, model.input_size)
+        images = model.preprocess(image_bytes)
         # Convolutions fail on an empty batch, so it gets a black image, whose row is dropped.
         count = tf.shape(image_bytes)[0]
         padded = tf.pad(images, [[0, tf.cast(count == 0, tf.int32)], [0, 0], [0, 0], [0, 0]])

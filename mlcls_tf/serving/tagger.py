@@ -14,7 +14,6 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageOps
 
-from mlcls_tf.data import preprocessing
 from mlcls_tf.metrics.operating_point import OperatingPoint
 from mlcls_tf.model.folder import SUMMARY_NAME, StoredModel
 from mlcls_tf.runtime import devices
@@ -94,9 +93,9 @@ class Tagger:
         cpu_batch = 8 if size > 64 else 64
         self.batch_size = devices.inference_batch(cpu_batch, size**2)
         with tf.device("CPU:0"):
-            self._preprocess = tf.function(
-                lambda files: preprocessing.preprocess(files, size), autograph=False
-            ).get_concrete_function(tf.TensorSpec([None], tf.string))
+            self._preprocess = tf.function(model.preprocess, autograph=False).get_concrete_function(
+                tf.TensorSpec([None], tf.string)
+            )
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any] | None:

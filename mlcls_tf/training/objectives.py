@@ -45,9 +45,8 @@ def head(model: Head, features: Features, plan: Plan, recipe: Recipe) -> Objecti
 def whole(model: Head, encoder: Encoder, plan: Plan, recipe: Recipe) -> Objective:
     """The trunk, less its frozen blocks, with the neck and the maps, on random crops."""
     size, grid = encoder.spec.image_size, _mask_grid(model, plan, recipe)
-    load = pixels.augmented(
-        plan.examples, size, grid, recipe.min_crop, recipe.flips, recipe.seed, recipe.turns
-    )
+    crops = recipe.min_crop, recipe.flips, recipe.seed, recipe.turns
+    load = pixels.augmented(plan.examples, size, grid, *crops, encoder.unresized().spec.least_side)
     return _classifying(classifier(encoder, model), model, load, plan, recipe)
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 from mlcls_tf.data import exif, preprocessing
+from mlcls_tf.encoders.spec import EncoderSpec
 from tfrecords_tools.images import decoding
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8))
@@ -127,3 +128,16 @@ def test_resizing_is_pillows_bilinear(height, width, size):
     expected = [each.resize((size, size), Image.Resampling.BILINEAR) for each in planes]
     found = preprocessing.resize(tf.constant(image), size)
     np.testing.assert_allclose(found, np.dstack(expected), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("size", "sides", "decoded"),
+    [(112, (300, 440), (300, 440)), (112, (900, 900), (225, 225)), (252, (4000, 3000), (500, 375))],
+)
+def test_a_jpeg_keeps_pixels_enough_to_antialias(size, sides, decoded):
+    noise = np.random.default_rng(0).integers(0, 256, sides[::-1], np.uint8)
+    data = encoded(Image.fromarray(noise), "JPEG")
+    (picture := Image.open(io.BytesIO(data))).draft("L", decoded)
+    expected = picture.convert("F").resize((size, size), Image.Resampling.BILINEAR)
+    found = preprocessing.prepare(tf.constant(data), size, EncoderSpec("dinov2", size).least_side)
+    np.testing.assert_allclose(found[..., 0], expected, atol=0.5)
