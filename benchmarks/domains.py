@@ -83,7 +83,9 @@ def contest(source: Path, options: argparse.Namespace) -> tuple[list[list[str]],
     work = options.work_dir / f"{source.name}-{options.split}-{options.images or 'all'}"
     domain_sets.lay_out(source, data := work / "data", options.split, options.images)
     labels, limit = dict(np.load(data / domain_sets.LABELS_NAME)), options.limit
-    runs = [(name, 1) for name in PEERS] + [("Ours", each) for each in sorted({1, *options.shares})]
+    runs = [(name, 1) for name in options.peers] + [
+        ("Ours", each) for each in sorted({1, *options.shares})
+    ]
     rows, scores, maps = [], {}, {}
     for run in runs:
         name, seconds = run[0], limit * run[1]
@@ -106,7 +108,7 @@ def contest(source: Path, options: argparse.Namespace) -> tuple[list[list[str]],
         row += [f"{found['seconds']:.0f}", f"{found['gigabytes']:.1f}", percent(maps[run])]
         rows.append([*row, *(percent(each) if each else "" for each in others), found["chosen"]])
 
-    peer, ours = max(runs[: len(PEERS)], key=maps.__getitem__), ("Ours", 1)
+    peer, ours = max(runs[: len(options.peers)], key=maps.__getitem__), ("Ours", 1)
     reaching = [share for name, share in maps if name == "Ours" and maps[name, share] >= maps[peer]]
     return rows, [
         source.name,
@@ -134,6 +136,7 @@ def main() -> None:
     parser.add_argument(
         "--shares", type=float, nargs="*", default=(0.2, 0.5, 3), help="Our other limits."
     )
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--peer_python", default=sys.executable, help="One that has timm.")
     options = parser.parse_args()
     runs, targets = zip(*(contest(each, options) for each in options.sources), strict=True)

@@ -9,6 +9,8 @@ import tensorflow as tf
 from mlcls_tf.encoders.winograd import winograd
 from mlcls_tf.runtime.precision import Runtime
 
+Method = Callable[[tf.Tensor, tf.Tensor, int], tf.Tensor]
+
 # On inputs with fewer channels, Winograd's transforms cost more than they save.
 _WINOGRAD_DEPTH = {"float32": 128, "mixed_bfloat16": 256}
 
@@ -23,13 +25,9 @@ class Conv3x3(keras.layers.Layer):
         super().__init__(name=name, dtype=runtime.policy)
         self.filters, self.dilation, self.runtime = filters, dilation, runtime
 
-    def method(self, depth: int) -> Callable[[tf.Tensor, tf.Tensor, int], tf.Tensor]:
+    def method(self, depth: int) -> Method:
         """The fastest for inputs of so many channels."""
-        if not self.runtime.cpu_kernels:
-            return direct
-        if depth >= _WINOGRAD_DEPTH.get(self.runtime.policy, math.inf) and self.dilation <= 2:
-            return winograd
-        return direct if self.dilation == 1 else skipping_padding
+        return fastest(self.runtime, depth, self.dilation)
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         shape = (3, 3, input_shape[-1], self.filters)
@@ -43,6 +41,15 @@ class Conv3x3(keras.layers.Layer):
         method = self.method(images.shape[-1])
         outputs = method(images, tf.convert_to_tensor(self.kernel), self.dilation)
         return tf.nn.relu(tf.nn.bias_add(outputs, self.bias))
+
+
+def fastest(runtime: Runtime, depth: int, dilation: int = 1) -> Method:
+    """The method for inputs of so many channels."""
+    if not runtime.cpu_kernels:
+        return direct
+    if depth >= _WINOGRAD_DEPTH.get(runtime.policy, math.inf) and dilation <= 2:
+        return winograd
+    return direct if dilation == 1 else skipping_padding
 
 
 def direct(images: tf.Tensor, kernel: tf.Tensor, dilation: int) -> tf.Tensor:

@@ -67,10 +67,9 @@ def first_encoder(found: Pretrained, runtime: Runtime, seed: int = 0) -> Encoder
 def _locate(spec: EncoderSpec) -> Path | str:
     """The trunk's local files or, failing that, its name, which KerasHub may know."""
     facts, name = spec.facts, spec.name
-    if facts.built_in:
-        return hub.hub_folder(next(iter(facts.revisions)), facts.weights_flag) / "model.safetensors"
-    if name.startswith(table.HUB_PREFIX):
-        return hub.hub_folder(name.removeprefix(table.HUB_PREFIX), facts.weights_flag)
+    if facts.built_in or name.startswith(table.HUB_PREFIX):
+        folder = hub.hub_folder(table.repository_of(name), facts.weights_flag)
+        return folder / "model.safetensors" if facts.built_in else folder
     return path_of(name) if path_of(name).is_dir() else name
 
 

@@ -23,12 +23,13 @@ class Trunk:
         image_size: The default side of its input.
         learning_rate: The default peak rate for training the trunk.
         head_learning_rate: The default peak rate for training the head alone.
+        epochs: The default of --epochs. A trunk that has some is of little use frozen.
         pretrained: Whether it starts from pretrained weights.
         built_in: Whether --trunk names it by its key in the table, and not by a location.
         revisions: Its Hugging Face repositories, each with the commit that we tested. A built-in
             trunk downloads the first.
         depths: How many blocks each of those has, where the trunk is divisible.
-        weights_flag: The flag that gives a local copy of its weights.
+        weights_flag: The flag that gives a local copy of its weights, if there is one.
         model_types: The values of `model_type` in the Hugging Face models that it reads.
         keras_hub_classes: The KerasHub backbones whose weights it takes over, by `from_backbone`.
         output_strides: The choices of pixels to a cell of the map, if it has a choice.
@@ -44,11 +45,12 @@ class Trunk:
     image_size: int = 252
     learning_rate: float = 1e-5
     head_learning_rate: float = 1e-3
+    epochs: int = 0
     pretrained: bool = True
     built_in: bool = False
     revisions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     depths: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    weights_flag: str = "--trunk"
+    weights_flag: str | None = "--trunk"
     model_types: tuple[str, ...] = ()
     keras_hub_classes: tuple[str, ...] = ()
     output_strides: tuple[int, ...] = ()
@@ -65,6 +67,7 @@ class Trunk:
 
 NAMES_MODEL = "google/siglip2-base-patch16-224"  # It reads the class names.
 WIDER_MODEL = "facebook/dinov2-base"  # A search may try it in place of the default.
+SMALL_NETWORK = "resnet18"  # A search may tune it whole.
 
 TRUNKS = {
     "dinov2": Trunk(
@@ -104,11 +107,23 @@ TRUNKS = {
         output_strides=(8, 16),
         any_size=True,
     ),
+    SMALL_NETWORK: Trunk(
+        "resnet",
+        neck="hidden",
+        image_size=160,
+        learning_rate=4e-4,
+        epochs=10,
+        built_in=True,
+        weights_flag=None,
+        revisions={"timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf"},
+        any_size=True,
+    ),
     "light_cnn": Trunk(
         "light_cnn",
         neck="hidden",
         image_size=96,
         learning_rate=3e-3,
+        epochs=30,
         pretrained=False,
         built_in=True,
         output_strides=(8, 16),
@@ -138,3 +153,9 @@ def trunk_named(name: str) -> Trunk:
 def built_in_names(fits: Callable[[Trunk], object] = lambda _: True) -> str:
     """The names of the built-in trunks that fit a test, for help and errors."""
     return " or ".join(name for name, row in TRUNKS.items() if row.built_in and fits(row))
+
+
+def repository_of(name: str) -> str:
+    """Where on Hugging Face the weights of a built-in or `hf://` value of --trunk are."""
+    row = trunk_named(name)
+    return next(iter(row.revisions)) if row.built_in else name.removeprefix(HUB_PREFIX)

@@ -92,7 +92,7 @@ class Bench:
         if flags["names"]:
             download(table.NAMES_MODEL, "tokenizer.json", seconds)
         if "trunk" in flags:
-            download(flags["trunk"].removeprefix(table.HUB_PREFIX), "config.json", seconds)
+            download(table.repository_of(flags["trunk"]), "config.json", seconds)
 
     def probe(self, flags: Flags) -> Timing:
         shape, timed = self._shape(flags), flags
@@ -165,8 +165,10 @@ class Bench:
         config = dataclasses.replace(self.config(flags), annotator_epochs=0)
         usual = dataclasses.replace(config, head_epochs=None)
         part, whole = (usual.for_images(n).head_epochs or 0 for n in (images, self._images))
-        epochs = math.ceil(self._shape(flags)["head_epochs"] * part / max(whole, 1))
-        return dataclasses.replace(config, head_epochs=epochs).for_images(images)
+        shape = self._shape(flags)
+        head_epochs = math.ceil(shape["head_epochs"] * part / max(whole, 1))
+        lengths = {"head_epochs": head_epochs, "epochs": shape.trial_epochs(images)}
+        return dataclasses.replace(config, **lengths).for_images(images)
 
     def _features_of(self, flags: Flags) -> Features:
         """Only the first encoder and the last are kept in memory. Tuning needs one of its own."""

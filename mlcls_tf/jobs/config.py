@@ -223,10 +223,10 @@ class TrainConfig(Recipe, _TrainInputs):
             raise UserError(f"--head_epochs needs a trained trunk, which {self.trunk} is not.")
         if untrained and self.frozen_blocks:
             raise UserError(f"--frozen_blocks would freeze random weights of {self.trunk}.")
-        is_idle = self.epochs == 0 if untrained else self.head_epochs == 0 and not self.epochs
-        if is_idle and not self.init_from:
+        epochs = self.facts.epochs if self.epochs is None else self.epochs
+        if not (epochs or self.init_from) and (untrained or self.head_epochs == 0):
             raise UserError("Nothing would train the classifier: raise --head_epochs or --epochs.")
-        if self.turns and not (self.epochs or untrained):
+        if self.turns and not epochs:
             raise UserError("--turns applies to the crops of --epochs, which is 0.")
         if self.quantize and self.epochs:
             raise UserError(
@@ -235,7 +235,7 @@ class TrainConfig(Recipe, _TrainInputs):
             )
         if self.folds == 1:
             raise UserError("--folds must be 0, or at least 2.")
-        if self.folds and (self.epochs or untrained):
+        if self.folds and epochs:
             raise UserError("--folds needs a trunk that stays frozen, so --epochs=0.")
 
 

@@ -11,6 +11,7 @@ from mlcls_tf.search.shape import Flags
 _MARGIN = 1.1  # On every estimate.
 _GRACE = 0.08  # The share of the limit by which a run may be late when something unlikely happens.
 _MOST_TRIAL_EPOCHS, _STRETCH = 4, 5
+_ENOUGH_EPOCHS, _MOST_EPOCHS, _LARGEST_SIDE = 8, 30, 448  # Of the small network.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,22 +46,19 @@ class Budget:
         The last economy often saves more than was lacking, so earlier ones are then taken back.
         """
 
-        def made(economies: Sequence[Move]) -> tuple[Candidate, list[str]]:
-            new, names = first, dict[str, None]()
-            for move in economies:
-                if smaller := new.moved(move, self.bench):
-                    new, names[move.name] = smaller, None
-            return new, list(names)
-
         def fits(economies: Sequence[Move]) -> bool:
-            return self.spare(made(economies)[0]) >= 0
+            return self.spare(self._made(first, economies)[0]) >= 0
 
         count = next((n for n in range(len(ECONOMIES)) if fits(ECONOMIES[:n])), len(ECONOMIES))
         needed = ECONOMIES[:count]
         for at in reversed(range(count - 1)):
             if fits(fewer := needed[:at] + needed[at + 1 :]):
                 needed = fewer
-        return made(needed)
+        return self._made(first, needed)
+
+    def smallest(self, first: Candidate) -> Candidate:
+        """`first` with every economy."""
+        return self._made(first, ECONOMIES)[0]
 
     def trial_seconds(self, candidate: Candidate, images: int) -> float:
         """Given cached features."""
@@ -100,11 +98,22 @@ class Budget:
         """Gives a trunk that trains the rest of the time, up to five times the epochs that paid."""
         if not best.shape["epochs"] or "epochs" in self.bench.kept:
             return best.flags
-        epoch = _MARGIN * costs.epoch_seconds(best.shape, best.timing, self.bench.sizes)
         first = self.bench.shape(self.bench.first_flags) or best.shape
         most = _STRETCH * max(best.shape["epochs"], first["epochs"])
-        more = max(int(self.spare(best) // epoch), 0)
-        return best.flags | {"epochs": min(best.shape["epochs"] + more, most)}
+        return best.flags | {"epochs": min(best.shape["epochs"] + self._more_epochs(best), most)}
+
+    def grown(self, small: Candidate, largest_side: int) -> Flags:
+        """Gives the small network the most pixels that leave enough epochs, and then the rest."""
+
+        def epochs(candidate: Candidate) -> int:
+            return candidate.shape["epochs"] + self._more_epochs(candidate)
+
+        sides = range(min(largest_side, _LARGEST_SIDE) // 16 * 16, small.shape["image_size"], -16)
+        if "image_size" in self.bench.kept:
+            sides = range(0)
+        larger = (small.changed({"image_size": side}, self.bench) for side in sides)
+        best = next((each for each in larger if each and epochs(each) >= _ENOUGH_EPOCHS), small)
+        return best.flags | {"epochs": min(epochs(best), _MOST_EPOCHS)}
 
     def mending_starts_within(self, best: Candidate) -> float | None:
         """How soon its run must begin to correct for missing tags, if it has no time set aside."""
@@ -117,7 +126,18 @@ class Budget:
     def tuning_seconds(self, best: Candidate) -> float | None:
         """How long its run may train before it must give up a tuning that the search chose."""
         frozen = best.changed(untuned(best.flags), self.bench)
-        if not (frozen and best.flags.get("epochs") and frozen.shape["head_epochs"]):
+        if not (frozen and best.flags.get("epochs") and best.shape["head_epochs"]):
             return None
         cached = frozen._replace(timing=dataclasses.replace(frozen.timing, uncached=0))
         return self.limit * (1 + _GRACE) - self.now() - self.seconds(cached)
+
+    def _more_epochs(self, candidate: Candidate) -> int:
+        epoch = _MARGIN * costs.epoch_seconds(candidate.shape, candidate.timing, self.bench.sizes)
+        return max(int(self.spare(candidate) // epoch), 0)
+
+    def _made(self, first: Candidate, economies: Sequence[Move]) -> tuple[Candidate, list[str]]:
+        new, names = first, dict[str, None]()
+        for move in economies:
+            if smaller := new.moved(move, self.bench):
+                new, names[move.name] = smaller, None
+        return new, list(names)

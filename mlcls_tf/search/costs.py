@@ -85,7 +85,7 @@ def trial_seconds(shape: Shape, timing: Timing, images: int, steps: int) -> floa
     seconds += _scoring(timing) * images
     if shape["epochs"]:
         seconds += timing.tracing * (_ENCODER + _TUNING) + timing.features * images * 0.4
-        seconds += _tuning(shape, timing) * images * 0.7 * shape["epochs"]
+        seconds += _tuning(shape, timing) * images * 0.7 * shape.trial_epochs(0.7 * images)
     return seconds + timing.features * images * 0.7 * shape["cached_flips"]
 
 

@@ -8,7 +8,11 @@ from mlcls_tf.encoders import table
 from mlcls_tf.search.shape import Flags, Shape, TrunkSize
 
 _WIDER, _CAPTIONED = (table.HUB_PREFIX + each for each in (table.WIDER_MODEL, table.NAMES_MODEL))
-OTHER_TRUNKS = {_WIDER: TrunkSize(12, 768, 14, True), _CAPTIONED: TrunkSize(12, 768, 16)}
+OTHER_TRUNKS = {
+    _WIDER: TrunkSize(12, 768, 14, True),
+    _CAPTIONED: TrunkSize(12, 768, 16),
+    table.SMALL_NETWORK: TrunkSize(3, 336, 16),  # A transformer that takes about as long.
+}
 
 _LEAST_SIDE, _LARGEST_SIDE, _LARGEST_TILE = 112, 1008, 448
 _TUNING_BYTES = 3e9
@@ -34,7 +38,9 @@ class Move:
     on_all_images: bool = False
 
 
-def _resized(factor: float) -> Callable[[Shape], Flags]:
+def resized(factor: float) -> Callable[[Shape], Flags]:
+    """The change to an input whose side is about `factor` times as long."""
+
     def change(shape: Shape) -> Flags:
         side = shape["image_size"] * factor
         tiles = shape.tiles
@@ -85,14 +91,21 @@ def _other_trunk(name: str, **flags: object) -> Callable[[Shape], Flags]:
     return lambda _: {"trunk": name, "names": False, **flags}
 
 
+def _small_network(shape: Shape) -> Flags:
+    """The search raises the size and the epochs to what the time allows."""
+    flags = {"trunk": table.SMALL_NETWORK, "tiles": None, "layers": None, "names": False}
+    return flags | {"epochs": 1, "batch_size": 16}
+
+
+SMALL_NETWORK = Move("a small network", _small_network)
 NAMES = Move("the class names", lambda shape: {"names": True}, share=0.5)
 
 MOVES = (
     NAMES,
     Move("the middle block too", _with_middle, share=0.2),
-    Move("larger images", _resized(1.4)),
-    Move("still larger images", _resized(1.4), after="larger images"),
-    Move("the largest images", _resized(1.4), after="still larger images"),
+    Move("larger images", resized(1.4)),
+    Move("still larger images", resized(1.4), after="larger images"),
+    Move("the largest images", resized(1.4), after="still larger images"),
     Move("a wider trunk", _other_trunk(_WIDER)),
     Move(
         "a trunk that learnt from captions",
@@ -118,15 +131,13 @@ ECONOMIES = (
     Move("fewer epochs", lambda shape: {"epochs": 3} if shape["epochs"] > 3 else {}),
     # Tiles are there for small objects, which need the pixels more than the blocks.
     Move("half of the trunk", lambda shape: _halved(shape) if shape.tiles > 1 else {}),
-    *[Move("smaller images", _resized(0.88))] * 2,
+    *[Move("smaller images", resized(0.88))] * 2,
     Move("two folds", lambda shape: {"folds": 2} if shape["folds"] > 2 else {}),
-    *[Move("smaller images", _resized(0.88))] * 2,
+    *[Move("smaller images", resized(0.88))] * 2,
     Move("no folds", lambda shape: {"folds": 0}),
     Move("half of the trunk", _halved),
-    Move("smaller images", _resized(0.72)),
+    Move("smaller images", resized(0.72)),
     Move("shorter training", lambda shape: {"head_epochs": -(-shape["head_epochs"] // 2)}),
-    Move(
-        "smaller images", lambda shape: _resized(min(_LEAST_SIDE / shape["image_size"], 1))(shape)
-    ),
+    Move("smaller images", lambda shape: resized(min(_LEAST_SIDE / shape["image_size"], 1))(shape)),
     Move("half of the trunk", _halved),
 )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mlcls_tf.search import costs, moves
+from mlcls_tf.search import costs, duel, moves
 from mlcls_tf.search.budget import Budget
 from mlcls_tf.search.candidates import Bench, Candidate
 from mlcls_tf.search.costs import Sizes, Timing
@@ -22,7 +22,7 @@ from tfrecords_tools.base.errors import UserError
 _FEWEST_IMAGES, _MOST_IMAGES = 150, 3000
 _TRIALS = 32  # The trunk's pass over a trial's images takes this fraction of the spare time.
 _WORTH_KEEPING = 0.01  # What the defaults would use stays, unless it clearly gains less mAP.
-NO_TIME = "no time"
+NO_TIME, _TIMED = "no time", "timing this machine"
 
 
 class Search:
@@ -51,10 +51,12 @@ class Search:
 
     def run(self) -> Flags:
         """Returns the flags of the final run. Raises `UserError` if no model fits."""
-        if not self._log.entries:
+        if not any(each.is_kept for each in self._log.entries):
             self._start()
+        if (tuned := self._entry(duel.TUNED)) and tuned.is_kept:
+            return self.budget.grown(self.best, self._bench.first_flags["image_size"])
         for move in moves.MOVES:
-            if not any(each.name == move.name for each in self._log.entries):
+            if not self._entry(move.name):
                 self._consider(move)
         return self.budget.stretched(self.best)
 
@@ -70,14 +72,21 @@ class Search:
                 yield Candidate(entry.flags, shape, entry.timing)
 
     def _start(self) -> None:
-        """Times the defaults, and cuts them down until they fit."""
+        """Times the defaults and, unless the small network beats them, cuts them down to fit."""
         bench, began = self._bench, self._now()
         shape = bench.shape(bench.first_flags)
         assert shape, "The user's flags have been checked."
-        best, made = self.budget.cut_down(
-            Candidate(bench.first_flags, shape, bench.probe(bench.first_flags))
-        )
-        if (lacking := -self.budget.spare(best)) > 0:
+        timed = self._entry(_TIMED)
+        timing = timed.timing if timed else bench.probe(bench.first_flags)
+        first = Candidate(bench.first_flags, shape, timing)
+        if sides := duel.plan(first, self.budget):
+            if not timed:
+                self._add(Entry(_TIMED, first.flags, timing, seconds=self._now() - began))
+            if self._duel(sides):
+                return
+            began = self._now()
+        best, made = self.budget.cut_down(first)
+        if not self._log.entries and (lacking := -self.budget.spare(best)) > 0:
             # The next command will time the machine again, and may find it a little slower.
             least = math.ceil(1.15 * (self._limit + lacking))
             raise UserError(
@@ -87,6 +96,24 @@ class Search:
         name = "the defaults" + f", cut down to {', '.join(made)}" * bool(made)
         verdict = f"a whole run takes about {self.budget.seconds(best):,.0f} s"
         self._add(Entry(name, best.flags, best.timing, True, verdict, self._now() - began))
+
+    def _duel(self, sides: duel.Duel) -> bool:
+        """Whether the small network wins. Its trials are not run again after a stop."""
+
+        def trial(name: str, candidate: Candidate) -> Entry:
+            return self._run(name, candidate, sides.images, sides.seconds)
+
+        if self._entry(duel.TUNED):
+            return False
+        try:
+            self._bench.fetch(sides.tuned.flags, sides.seconds / 2)
+            if not (frozen := self._entry(duel.FROZEN)):
+                self._add(frozen := trial(duel.FROZEN, sides.frozen))
+            entry = self._judged(trial(duel.TUNED, sides.tuned), sides.tuned, frozen.scores, 0)
+        except (TimeoutError, UserError) as error:
+            entry = Entry(duel.TUNED, sides.tuned.flags, Timing(), verdict=_failure(error))
+        self._add(entry)
+        return entry.is_kept
 
     def _consider(self, move: Move) -> None:
         """Tries a move on the best candidate or, if that is too dear, on an earlier one."""
@@ -114,10 +141,8 @@ class Search:
             if is_presumed and self.budget.spare(first) > 0:
                 self._bench.fetch(first.flags, self.budget.spare(first))
                 return self._add(Entry(move.name, first.flags, first.timing, True, "kept untried"))
-        except TimeoutError:
-            verdict = "stopped, as it took too long"
-        except UserError as error:
-            verdict = f"failed. {error}"
+        except (TimeoutError, UserError) as error:
+            verdict = _failure(error)
         if images:
             self._add(Entry(move.name, first.flags, Timing(), verdict=verdict))
 
@@ -136,28 +161,43 @@ class Search:
                 dataclasses.replace(self._trial("the best so far", best, images), is_kept=True)
             )
         entry = self._trial(name, new, images)
-        gains = np.subtract(entry.scores, self._scores(best, images))
+        self._add(self._judged(entry, new, self._scores(best, images), 1, is_presumed))
+
+    def _judged(
+        self,
+        entry: Entry,
+        new: Candidate,
+        rival: list[float],
+        errors: float,
+        is_presumed: bool = False,
+    ) -> Entry:
+        """Keeps a trial if it beats the `rival`'s scores by so many standard `errors`, and fits."""
+        gains = np.subtract(entry.scores, rival)
         error = float(np.nanstd(gains[1:]))
-        pays = gains[0] > max(error, 1e-4) or (is_presumed and gains[0] + error > _WORTH_KEEPING)
+        pays = gains[0] > max(errors * error, 1e-4)
+        pays |= is_presumed and gains[0] + error > _WORTH_KEEPING
         # Its own timing may show that it is dearer than was foreseen.
         fits = self.budget.spare(new._replace(timing=entry.timing)) > -self.budget.leeway
         outcome = ("kept" if fits else "too slow to keep") if pays else "not kept"
         verdict = f"{100 * gains[0]:+.1f}, give or take {100 * error:.1f}; {outcome}"
-        self._add(dataclasses.replace(entry, is_kept=bool(pays and fits), verdict=verdict))
+        return dataclasses.replace(entry, is_kept=bool(pays and fits), verdict=verdict)
 
     def _trial(self, name: str, candidate: Candidate, images: int) -> Entry:
-        began, best = self._now(), self.best
+        best = self.best
         seconds = self.budget.spare(best) + self.budget.leeway
         if candidate.flags == best.flags:  # The final run will use these features.
             seconds += costs.new_features_seconds(best.timing, images)
+        return self._run(name, candidate, images, seconds)
+
+    def _run(self, name: str, candidate: Candidate, images: int, seconds: float) -> Entry:
+        began, with_names = self._now(), images == self._log.images
         timing, scores = self._bench.trial(
-            candidate.flags,
-            candidate.timing,
-            images,
-            seconds,
-            with_names=images == self._log.images,
+            candidate.flags, candidate.timing, images, seconds, with_names
         )
         return Entry(name, candidate.flags, timing, False, "", self._now() - began, images, scores)
+
+    def _entry(self, name: str) -> Entry | None:
+        return next((each for each in self._log.entries if each.name == name), None)
 
     def _images(self, move: Move) -> int:
         """The size of a move's trial. Those on part of the data all have the same."""
@@ -178,3 +218,7 @@ class Search:
         self._log.entries.append(entry)
         self._log.spent = self._now() - self._started
         self._record(entry)
+
+
+def _failure(error: Exception) -> str:
+    return "stopped, as it took too long" if isinstance(error, TimeoutError) else f"failed. {error}"

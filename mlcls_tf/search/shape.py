@@ -1,10 +1,15 @@
 """How much arithmetic and memory a candidate's network needs. Only ratios of these are used."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 Flags = dict[str, Any]
+
+_LEAST_PASSES = (
+    3000  # A network needs about so many training images when no head stage precedes it.
+)
 
 
 class TrunkSize(NamedTuple):
@@ -73,6 +78,12 @@ class Shape:
         """The activations that training keeps of one image."""
         attention = self.tokens / self.tiles**2 / 32
         return 4 * self._tuned_blocks * self.tokens * self.trunk.width * (22 + attention)
+
+    def trial_epochs(self, images: float) -> int:
+        """For how long a trial that trains on so many images tunes the trunk."""
+        if self["head_epochs"] or not self["epochs"]:
+            return self["epochs"]
+        return max(self["epochs"], math.ceil(_LEAST_PASSES / images))
 
     @property
     def _tuned_blocks(self) -> int:

@@ -36,7 +36,7 @@ class Recipe:
         None, "Epochs of the head alone, on cached features. Default: by the number of images."
     )
     epochs: int | None = _length(
-        None, "Epochs of the trunk and head together. Default: 0, or 30 for a trunk from scratch."
+        None, "Epochs of the trunk and head together. Default: by trunk, and mostly 0."
     )
     frozen_blocks: int = _length(0, "How many of the trunk's first blocks --epochs leaves alone.")
 
@@ -107,12 +107,13 @@ class Recipe:
         # A small set needs some hundreds of steps, and a large one gains little from a third epoch.
         enough = math.ceil(250 / math.ceil(max(images, 1) / self.batch_size))
         head_epochs = min(max(enough, 3 if images < 20_000 else 2), 60)
+        skips_head = not trunk.pretrained or (trunk.epochs and self.epochs != 0)
         defaults: dict = {
             "learning_rate": trunk.learning_rate,
             "head_learning_rate": trunk.head_learning_rate,
             "act_loss": "peak" if trunk.gives_tokens else "rms",
-            "head_epochs": head_epochs if trunk.pretrained else 0,
-            "epochs": 0 if trunk.pretrained else 30,
+            "head_epochs": 0 if skips_head else head_epochs,
+            "epochs": trunk.epochs,
         }
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return dataclasses.replace(self, **unset)

@@ -49,6 +49,7 @@ VIT = {
 SPECS = {
     "light_cnn": EncoderSpec("light_cnn", 32, output_stride=8),
     "dilated_vgg16": EncoderSpec("dilated_vgg16", 32, output_stride=8),
+    "resnet18": EncoderSpec("resnet18", 32),
     "dinov2": EncoderSpec("dinov2", 32, settings=DINOV2),
     "dinov2_gated": EncoderSpec(
         "dinov2",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mlcls_tf.encoders import dilated_vgg16, weights
+from mlcls_tf.encoders import dilated_vgg16, resnet, weights
 from mlcls_tf.encoders.table import TRUNKS
 from mlcls_tf.model.folder import StoredModel, Validation
 from mlcls_tf.runtime.precision import Runtime, choose_runtime
@@ -20,9 +20,10 @@ each_trunk = pytest.mark.parametrize("name", SPECS)
 
 @pytest.fixture(scope="module")
 def plain():
-    """Gives a trunk's model in float32. VGG16 keeps its kinds of layers, and is narrowed."""
+    """Gives a trunk's model in float32. VGG16 and the ResNet are narrowed."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dilated_vgg16, "_BLOCKS", ((8, 1), (8, 1), (8, 1), (256, 1), (8, 2)))
+        patch.setattr(resnet, "_FILTERS", (8, 16))
         yield functools.cache(lambda name: build([SPECS[name]]))
 
 

@@ -150,6 +150,8 @@ def test_resnet():
         y = conv(x, f"{block}.conv1", f"{block}.bn1", 1 + shrinks).relu()
         skip = conv(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if shrinks else x
         x = (conv(y, f"{block}.conv2", f"{block}.bn2", 1) + skip).relu()
+        if block == "layer3.1":
+            assert_close(loaded("resnet18", 64)(picture(64)).numpy(), x.permute(0, 2, 3, 1))
     assert_close(encoder.trunk(picture(64)).numpy()[:, 1:], x.flatten(2).permute(0, 2, 1))
 
     encoder.freeze_blocks(3)
@@ -157,7 +159,9 @@ def test_resnet():
 
 
 def test_mistakes_are_named(tmp_path, tiny_preset):
-    with pytest.raises(UserError, match="--trunk=resnet is not dilated_vgg16 or light_cnn, nor"):
+    with pytest.raises(
+        UserError, match="--trunk=resnet is not dilated_vgg16 or resnet18 or light_cnn"
+    ):
         pretrained.find("resnet", 32)
     with pytest.raises(UserError, match="--image_size=33 is not a multiple"):
         pretrained.find(str(tiny_preset), 33)

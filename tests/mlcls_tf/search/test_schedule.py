@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mlcls_tf.encoders import table
 from mlcls_tf.jobs.config import TrainConfig
-from mlcls_tf.search import costs, moves
+from mlcls_tf.search import costs, duel, moves
 from mlcls_tf.search.costs import Sizes, Timing
 from mlcls_tf.search.log import Log
 from mlcls_tf.search.schedule import NO_TIME, Search
@@ -28,6 +28,7 @@ class Killed(Exception):
 class Machine:
     """`gains` says what each flag adds to the mAP once it differs from the first flags.
 
+    Its key `small network` gives that candidate's lead over the frozen trunk on small images.
     Every network but the first runs `surprise` times as long as the search foresees.
     """
 
@@ -87,6 +88,8 @@ class Machine:
         return self.timing(shape), (self.score(flags) + np.r_[0, noise]).tolist()
 
     def score(self, flags):
+        if flags.get("trunk") == table.SMALL_NETWORK:
+            return self.score({"image_size": 112}) + self.gains.get("small network", -0.1)
         shape = self.shape(flags)
         return 0.8 + sum(
             v for k, v in self.gains.items() if shape.flags.get(k) != self.first.flags.get(k)
@@ -124,6 +127,43 @@ def test_tuning_falls_back_on_a_cheaper_network_where_the_best_is_too_dear():
     changes = machine.changes(900)
     assert machine.verdict("larger images").endswith("; kept")
     assert changes["epochs"] and "image_size" not in changes
+
+
+def test_a_small_network_that_wins_gets_pixels_and_epochs_and_ends_the_search():
+    machine = Machine({"small network": 0.01}, sizes=Sizes(6000, 1000, 3000, classes=30))
+    winner = machine.search(600)
+    assert [each["image_size"] for each in machine.tried] == [112, 112]
+    assert winner["trunk"] == "resnet18" and winner["image_size"] > 112 and winner["epochs"] >= 8
+    assert 0.75 * 600 < machine.now <= 600
+    assert Machine({"small network": 0.01}).search(10**5)["epochs"] == 30
+
+
+def test_after_a_small_network_has_lost_the_defaults_fit_the_time_that_is_left():
+    machine = Machine(sizes=Sizes(12_000, 1000, 3000, classes=30))
+    assert "trunk" not in machine.changes(500)
+    assert machine.verdict(duel.TUNED).startswith("-10.0") and machine.now <= 500
+
+
+@pytest.mark.parametrize(
+    ("limit", "facts"),
+    [
+        (100, {}),
+        (3000, {"most_images": 900}),
+        (3000, {"wants_names": True}),
+        (3000, {"sizes": Sizes(1500, may_lack_tags=True)}),
+        (3000, {"kept": ("layers",)}),
+    ],
+)
+def test_where_a_small_network_is_not_tried(limit, facts):
+    assert Machine({"small network": 0.1}, **facts).search(limit).get("trunk") != "resnet18"
+
+
+def test_a_stop_between_the_two_small_trials_repeats_neither():
+    gains, log = {"small network": 0.01}, Log("")
+    with pytest.raises(Killed):
+        Machine(gains, trials_until_killed=1).search(3000, log)
+    assert (second := Machine(gains)).search(3000, log)["trunk"] == "resnet18"
+    assert len(second.tried) == 1 and len(log.entries) == 3
 
 
 def test_a_faster_machine_affords_more():
@@ -196,7 +236,9 @@ def test_a_killed_search_goes_on_without_repeating_a_trial(tmp_path):
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(
     st.dictionaries(
-        st.sampled_from(["names", "image_size", "layers", "trunk", "epochs", "context"]),
+        st.sampled_from(
+            ["names", "image_size", "layers", "trunk", "epochs", "context", "small network"]
+        ),
         st.sampled_from([-0.03, 0.02, 0.05]),
     ),
     st.sampled_from([0.002, 0.03, 0.25]),
@@ -212,6 +254,6 @@ def test_the_limit_holds_and_the_winner_is_no_worse_than_the_start(
         winner = machine.search(limit)
     except UserError:
         return
-    start = machine.log.entries[0].flags
+    start = next(each.flags for each in machine.log.entries if each.is_kept)
     assert machine.score(winner) >= machine.score(start)
     assert machine.now <= 1.1 * limit or (surprise > 1 and start != machine.first_flags)
