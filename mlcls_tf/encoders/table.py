@@ -152,7 +152,8 @@ def trunk_named(name: str) -> Trunk:
 
 def built_in_names(fits: Callable[[Trunk], object] = lambda _: True) -> str:
     """The names of the built-in trunks that fit a test, for help and errors."""
-    return " or ".join(name for name, row in TRUNKS.items() if row.built_in and fits(row))
+    *others, last = (name for name, row in TRUNKS.items() if row.built_in and fits(row))
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def repository_of(name: str) -> str:

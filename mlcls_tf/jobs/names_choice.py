@@ -34,8 +34,8 @@ class NamesChoice:
         self, ready: Prepared, run: RunFolder, features: Features, progress: Progress
     ) -> None:
         self._ready, self._features, self._progress = ready, features, progress
-        self._file = run.checkpoints / "names.json"
-        self.predates_names = run.has_checkpoints() and not self._file.exists()
+        self._file = run.names_choice
+        self.predates_names = run.is_from_earlier_release()
         self._earlier: bool | None = False if self.predates_names else None
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             self._earlier = json.loads(self._file.read_bytes())["names"]

@@ -76,7 +76,8 @@ def prepare(config: TrainConfig, records: Records, run: RunFolder, cluster: Clus
             parent_model, digest = dataclasses.replace(parent, encoders=specs).load(runtime), ""
             first = parent_model.encoders[0]
         else:
-            found = _find(config)
+            goes_on = run.is_from_earlier_release() and _matches(config, records, plan, run)
+            found = _find(config, fine_decoding=not goes_on)
             parent_model, digest = None, weights.digest_of(found.trunk) if found.trunk else ""
             first = pretrained.first_encoder(found, runtime, config.seed)
     # A transformer computes the same either way, so tuning shares a frozen run's features.
@@ -94,11 +95,12 @@ def _filled(given: TrainConfig, records: Records) -> TrainConfig:
     return given.for_images(sum(records.splits.get(name, 0) for name in trained))
 
 
-def _find(config: TrainConfig) -> Pretrained:
+def _find(config: TrainConfig, fine_decoding: bool) -> Pretrained:
     assert config.image_size, "The defaults are filled in."
     place = config.trunk_name, config.image_size, config.output_stride, config.vgg_weights
     found = pretrained.find(*place, layers=config.layer_numbers, tiles=config.tiles or 1)
-    return dataclasses.replace(found, spec=_in_arithmetic(found.spec, config))
+    spec = dataclasses.replace(found.spec, fine_decoding=fine_decoding)
+    return dataclasses.replace(found, spec=_in_arithmetic(spec, config))
 
 
 def _in_arithmetic(spec: EncoderSpec, config: TrainConfig) -> EncoderSpec:

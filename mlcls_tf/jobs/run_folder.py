@@ -64,6 +64,7 @@ class RunFolder:
         self.previous = path / "previous"
         self.splits, self.summary = path / _SPLITS_NAME, path / model_folder.SUMMARY_NAME
         self.identity_file = path / model_folder.RUN_NAME
+        self.names_choice = self.checkpoints / "names.json"
         self.search = path / ".search.json"  # A search precedes the claim on the folder.
         self._has_begun = False
 
@@ -175,6 +176,10 @@ class RunFolder:
     def has_work(self) -> bool:
         """Whether anything has been trained here."""
         return model_folder.holds_model(self.path) or self.has_checkpoints()
+
+    def is_from_earlier_release(self) -> bool:
+        """Whether a release without the class names began this run, which goes on as it began."""
+        return self.has_checkpoints() and not self.names_choice.exists()
 
     def has_checkpoints(self) -> bool:
         return any(self.checkpoints.glob("*/[!.]*.npz"))

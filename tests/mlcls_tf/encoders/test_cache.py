@@ -43,7 +43,7 @@ def test_features_are_computed_once_and_rebuilt_where_damaged(tiny_records, tmp_
     (message,) = capsys.readouterr().out.splitlines()
     assert message.startswith("2 of the cached features are damaged")
     assert list(tmp_path.rglob(".partial-*")) == [in_progress]
-    expected = encoder.trunk(pixels.whole_images(examples, 32)(tf.constant(KEYS))["inputs"])
+    expected = encoder.trunk(pixels.whole_images(examples, 32, 64)(tf.constant(KEYS))["inputs"])
     np.testing.assert_allclose(cache.load(KEYS), expected, rtol=2e-3, atol=1e-5)
 
     shutil.rmtree(cache.folder)
@@ -60,13 +60,14 @@ def test_the_key_follows_the_encoder_and_not_the_head():
     (other,) = build([SPEC]).encoders
     other.trunk.weights[-1].assign(other.trunk.weights[-1] + 1)
     changes = [{"image_size": 48}, {"input_size": 48}, {"output_stride": 16}, {"mirrored": True}]
+    changes.append({"fine_decoding": False})
     keys = {
         key(),
         other.cache_key(),
         key(Runtime("mixed_bfloat16")),
         *(key(**each) for each in changes),
     }
-    assert len(keys) == 7
+    assert len(keys) == 8
 
 
 def test_a_full_disk_is_named_and_leaves_no_file(tmp_path):

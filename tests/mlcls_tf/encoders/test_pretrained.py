@@ -160,7 +160,7 @@ def test_resnet():
 
 def test_mistakes_are_named(tmp_path, tiny_preset):
     with pytest.raises(
-        UserError, match="--trunk=resnet is not dilated_vgg16 or resnet18 or light_cnn"
+        UserError, match="--trunk=resnet is not dilated_vgg16, resnet18 or light_cnn"
     ):
         pretrained.find("resnet", 32)
     with pytest.raises(UserError, match="--image_size=33 is not a multiple"):

@@ -17,7 +17,7 @@ from tfrecords_tools.base.errors import UserError
         ("--trunk=light_cnn --epochs=0", "Nothing would train"),
         ("--head_epochs=0", "Nothing would train"),
         ("--output_stride=8", "applies to dilated_vgg16 or light_cnn only"),
-        ("--second_size=252", "applies to dilated_vgg16 or light_cnn only"),
+        ("--second_size=252", "applies to dilated_vgg16, resnet18 or light_cnn only"),
         ("--trunk=light_cnn --image_size=32 --second_size=65", "from --image_size=32 to twice"),
         ("--trunk=dilated_vgg16 --output_stride=4", "must be 8 or 16"),
         ("--noflips --cached_flips", "contradicts --noflips"),
