@@ -1,6 +1,6 @@
 """Whether a small network that is tuned whole would beat the frozen trunk on these images.
 
-It does on images unlike those of pretraining, given enough of them. An ordinary trial would not
+It can on images unlike those of pretraining, given enough of them. An ordinary trial would not
 show that, as it has few images and could not afford the frozen trunk's pixels. So both sides get
 the same small input and up to 1,500 images, before anything else is tried.
 """
