@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 Flags = dict[str, Any]
 
-_LEAST_PASSES = (
-    3000  # A network needs about so many training images when no head stage precedes it.
-)
+# A network needs about so many training images when no head stage precedes it.
+_LEAST_PASSES = 3000
 
 
 class TrunkSize(NamedTuple):
